@@ -1,0 +1,39 @@
+"""Cooperative and federated reinforcement learning. Importing this registers the envs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fedgym.registry import load, register_envs
+
+if TYPE_CHECKING:
+    from fedgym.core.task import Task
+    from fedgym.experiments.result import Result
+    from fedgym.experiments.run import run
+
+__version__ = "0.1.0"
+__all__ = ["FiniteMDP", "Result", "Task", "compare", "connect", "load", "run"]
+
+# Each name is imported at its first use, so that `import fedgym` costs little.
+_HOMES = {
+    "FiniteMDP": "core.mdp",
+    "Result": "experiments.result",
+    "Task": "core.task",
+    "compare": "experiments.comparing",
+    "connect": "service.client",
+    "run": "experiments.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("agents", "diagnostics", "envs", "wrappers"):
+        return importlib.import_module(f"fedgym.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"fedgym.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'fedgym' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+register_envs()

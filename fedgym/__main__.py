@@ -1,0 +1,3 @@
+from fedgym.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,229 @@
+"""What every agent and team has in common: checked input, members, `predict` and `save`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedgym.agents import checkpoints
+from fedgym.agents.traffic import Traffic
+from fedgym.core import checks
+from fedgym.core.checks import LARGEST, Array
+from fedgym.core.files import PathLike
+from fedgym.core.observations import Encoder
+from fedgym.core.randomness import resolve_seed
+from fedgym.core.task import Task
+
+MAX_AGENTS = 100_000
+
+
+class Step(NamedTuple):
+    """A checked transition, with encoded observations and actions that count from 0."""
+
+    x: Array
+    action: int
+    reward: float
+    next_x: Array | None  # None for an agent that never looks at it
+    next_legal: Array | None
+    terminated: bool
+    truncated: bool
+
+
+class Agent(ABC):
+    """A team of `n_agents` learners. A team of one is itself an agent.
+
+    The public methods check their input and leave the agent as it was if it is bad. A subclass
+    writes the private ones, which get clean input and the number of the member concerned.
+
+    For checkpoints, `arguments` are the constructor's keywords and `saved` names the attributes
+    that change as it learns.
+    """
+
+    saved: tuple[str, ...] = ("traffic",)
+    looks_ahead = True  # whether it learns from next observations
+
+    def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
+        self.task = Task.from_env(env)
+        self.encoder = Encoder(self.task)
+        self.n_agents = checks.integer("n_agents", n_agents, high=MAX_AGENTS)
+        self.seed = resolve_seed(seed)
+        self.arguments = {"n_agents": self.n_agents, "seed": self.seed, **arguments}
+        self.traffic = Traffic()
+        self._first_action = int(self.task.action_space.start)
+        self._last_action = self._first_action + self.task.n_actions - 1
+        self._members = [Member(self, index) for index in range(self.n_agents)]
+
+    @abstractmethod
+    def _act(self, index: int, x: Array, legal: Array | None) -> int: ...
+
+    @abstractmethod
+    def _observe(self, index: int, step: Step) -> None: ...
+
+    @abstractmethod
+    def _values(self, index: int | None, x: Array, steps: Array) -> Array:
+        """Estimates [n, A] with no bonus, of one member or (None) of the team."""
+
+    def _reset(self, index: int) -> None:  # noqa: B027 (most agents keep nothing per episode)
+        """Abandon a member's episode."""
+
+    @property
+    def _counts_steps(self) -> bool:
+        """Whether the policy depends on a step that observations do not show."""
+        return False
+
+    def __len__(self) -> int:
+        return self.n_agents
+
+    def __iter__(self) -> Iterator["Member"]:
+        return iter(self._members)
+
+    def __getitem__(self, key: int | str) -> "Member":
+        number = key.removeprefix("agent_") if isinstance(key, str) else key
+        try:
+            return self._members[int(number) if str(number).isdecimal() else number]  # type: ignore[index]
+        except (IndexError, TypeError):
+            last = self.n_agents - 1
+            error = KeyError if isinstance(key, str) else IndexError
+            raise error(
+                f"agents are 0 to {last}, or agent_0 to agent_{last}, got {key!r}"
+            ) from None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(n_agents={self.n_agents})"
+
+    def act(self, obs: Any, action_mask: Any = None) -> int:
+        """See `Member.act`."""
+        return self._only().act(obs, action_mask)
+
+    def observe(
+        self,
+        obs: Any,
+        action: int,
+        reward: float,
+        next_obs: Any,
+        terminated: bool,
+        truncated: bool,
+        next_action_mask: Any = None,
+    ) -> None:
+        """See `Member.observe`."""
+        self._only().observe(obs, action, reward, next_obs, terminated, truncated, next_action_mask)
+
+    def reset(self) -> None:
+        """Abandon every episode in progress, and keep what was learnt."""
+        for member in self:
+            member.reset()
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Array, Any]:
+        """The greedy actions for one observation or a batch, as in Stable-Baselines3.
+
+        There is no bonus and nothing changes. Where the policy depends on a step that the
+        observation lacks, `state` carries it from call to call; otherwise it is None.
+        """
+        return self._predict(None, observation, state, episode_start, action_masks)
+
+    def save(self, path: PathLike) -> None:
+        """Write a checkpoint that `fedgym.load` continues from."""
+        checkpoints.write(self, path)
+
+    def _snapshot(self) -> Any:
+        return checkpoints.snapshot(self)
+
+    def _restore(self, state: Any) -> None:
+        checkpoints.restore(self, state)
+
+    def _only(self) -> "Member":
+        if self.n_agents > 1:
+            raise ValueError(f"a team of {self.n_agents} acts through its members: use team[0]")
+        return self._members[0]
+
+    def _predict(
+        self, index: int | None, obs: Any, state: Any, episode_start: Any, action_masks: Any
+    ) -> tuple[Array, Any]:
+        batch = self.encoder.batch_shape(obs)
+        x = self.encoder.encode(obs, batch)
+        legal = _some_action(self.encoder.legal(obs, x, action_masks))
+        x = np.atleast_2d(x)
+        steps = np.zeros(len(x), np.int64)
+        if self._counts_steps and state is not None:
+            steps += np.where(False if episode_start is None else episode_start, 0, state[0])
+        values = self._values(index, x, steps)
+        actions = (values if legal is None else np.where(legal, values, -np.inf)).argmax(axis=-1)
+        state = (steps + 1,) if self._counts_steps else None
+        return (actions + self._first_action).reshape(batch), state
+
+
+class Member:
+    """One agent of a team."""
+
+    def __init__(self, team: Agent, index: int) -> None:
+        self.team, self.index = team, index
+
+    def __repr__(self) -> str:
+        return f"{self.team!r}[{self.index}]"
+
+    def act(self, obs: Any, action_mask: Any = None) -> int:
+        """The action to play, among those that `action_mask` and the observation allow."""
+        team = self.team
+        x = team.encoder.encode(obs)
+        legal = _some_action(team.encoder.legal(obs, x, action_mask))
+        return team._act(self.index, x, legal) + team._first_action
+
+    def observe(
+        self,
+        obs: Any,
+        action: int,
+        reward: float,
+        next_obs: Any,
+        terminated: bool,
+        truncated: bool,
+        next_action_mask: Any = None,
+    ) -> None:
+        """Learn from one step, which may start an exchange with the server."""
+        team, encoder = self.team, self.team.encoder
+        x = encoder.encode(obs)
+        action = checks.integer("action", action, team._first_action, team._last_action)
+        column = action - team._first_action
+        legal = encoder.legal(obs, x)
+        if legal is not None and not legal[column]:
+            raise ValueError(f"action {action} is illegal: action_mask is {legal.astype(int)}")
+        reward = checks.number("reward", reward, -LARGEST, LARGEST)
+        next_x = next_legal = None
+        if team.looks_ahead:
+            next_x = encoder.encode(next_obs, name="next_obs")
+            if not terminated:
+                next_legal = _some_action(encoder.legal(next_obs, next_x, next_action_mask))
+        step = Step(x, column, reward, next_x, next_legal, bool(terminated), bool(truncated))
+        team._observe(self.index, step)
+
+    def reset(self) -> None:
+        """Abandon the episode in progress, and keep what was learnt."""
+        self.team._reset(self.index)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Array, Any]:
+        """As `Agent.predict`, from what this member holds."""
+        return self.team._predict(self.index, observation, state, episode_start, action_masks)
+
+    def save(self, path: PathLike) -> None:
+        """Save the whole team, which a member cannot go on without. Loading gives this member."""
+        checkpoints.write(self.team, path, self.index)
+
+
+def _some_action(legal: Array | None) -> Array | None:
+    if legal is not None and not legal.any(axis=-1).all():
+        raise ValueError("action_mask must allow at least one action, got all zeros")
+    return legal

@@ -1,0 +1,1 @@
+"""The few types and helpers that envs, wrappers and agents share."""

@@ -1,0 +1,41 @@
+"""Walker's alias method: draw from any row of a table of distributions in constant time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedgym.core.checks import Array
+
+
+class AliasTable(NamedTuple):
+    thresholds: Array  # [rows, K]: the share of each column that its first outcome keeps
+    outcomes: Array  # [rows, K, 2]
+
+
+def alias_table(probabilities: Array, outcomes: Array | None = None) -> AliasTable:
+    """The table for `probabilities` [rows, K] of `outcomes` [rows, K], by default 0 … K − 1."""
+    support = int(np.count_nonzero(probabilities, axis=1).max())
+    order = np.argsort(probabilities, axis=1, kind="stable")[:, -support:]
+    mass = np.take_along_axis(probabilities, order, axis=1)
+    mass = mass * (support / mass.sum(axis=1, keepdims=True))
+    own = order if outcomes is None else np.take_along_axis(outcomes, order, axis=1)
+
+    # In every row at once, the heaviest open column tops up the lightest, or is itself topped
+    # up by its neighbour once it has given too much away.
+    rows = np.arange(len(mass))
+    other = own.copy()
+    light, heavy = np.zeros_like(rows), np.full_like(rows, support - 1)
+    for _ in range(support - 1):
+        spent = mass[rows, heavy] < 1
+        taker = np.where(spent, heavy, light)
+        light, heavy = light + ~spent, heavy - spent
+        other[rows, taker] = own[rows, heavy]
+        mass[rows, heavy] -= 1 - mass[rows, taker]
+    return AliasTable(mass, np.stack([own, other], axis=-1))
+
+
+def draw_outcome(table: AliasTable, row: Any, uniform: Any) -> Any:
+    """The outcome that a uniform number picks. Works on scalars, on arrays and under numba."""
+    scaled = uniform * table.thresholds.shape[1]
+    column = np.int64(scaled)
+    return table.outcomes[row, column, np.int64(scaled - column >= table.thresholds[row, column])]

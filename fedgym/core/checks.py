@@ -1,0 +1,84 @@
+"""Argument checks whose errors name the argument, what was expected and what came."""
+
+import importlib
+import math
+import operator
+from collections.abc import Collection
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Quadratic features raise an input to the fourth power in a Gram matrix, which must stay finite.
+LARGEST = 1e30
+
+
+def integer(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+    """`value` as an int in [low, high]. NumPy integers and 0-d arrays count; floats do not."""
+    try:
+        whole = operator.index(value)
+    except TypeError:
+        whole = None
+    if whole is None or isinstance(value, bool) or not low <= whole <= high:
+        span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
+        raise ValueError(f"{name} must be an integer {span}, got {value!r}")
+    return whole
+
+
+def number(
+    name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "[)"
+) -> float:
+    """`value` as a float between `low` and `high`; `ends` says which of the two are allowed."""
+    try:
+        real = math.nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        real = math.nan
+    if low < real < high or (real == low and ends[0] == "[") or (real == high and ends[1] == "]"):
+        return real
+    raise ValueError(
+        f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, got {value!r}"
+    )
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+    return value
+
+
+def floats(name: str, value: Any) -> Array:
+    """A float64 copy of any array-like whose entries are finite and below `LARGEST` in size."""
+    try:
+        array = np.array(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+    # One BLAS call clears nearly every input, and a NaN fails the comparison too.
+    if not np.vdot(array, array) < LARGEST**2:
+        bad = array[~(np.abs(array) <= LARGEST)]
+        if bad.size:
+            raise ValueError(f"{name} must be finite and at most {LARGEST:g} in size, got {bad[0]}")
+    return array
+
+
+def mask(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """A boolean copy of an array of zeros and ones."""
+    array = np.asarray(value)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
+    flags = array == 1
+    if not (flags | (array == 0)).all():
+        raise ValueError(f"{name} must hold only 0 and 1, got {array}")
+    return flags
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that comes with an extra, or say what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f'this needs {module}: install fedgym[{extra}], as in pip install ".[{extra}]"'
+        ) from error

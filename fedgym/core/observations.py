@@ -1,0 +1,128 @@
+"""Checking observations of any supported space, and laying them out as flat vectors."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from fedgym.core import checks
+from fedgym.core.checks import Array
+from fedgym.core.task import Task
+
+
+class _Leaf(NamedTuple):
+    path: tuple[Any, ...]
+    shape: tuple[int, ...]
+    sizes: Array  # per entry: how many values it takes, or 0 if it is continuous
+    start: Array | None  # per entry: its lowest value; None for a Box
+
+
+class Encoder:
+    """Turns an observation into a float64 vector x, and finds the actions that are legal there.
+
+    A continuous entry is copied, and a discrete one becomes its index from 0. Everything works
+    on one observation or on a batch.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.n_actions = task.n_actions
+        space = task.observation_space
+        self.holds_mask = isinstance(space, spaces.Dict) and "action_mask" in space.spaces
+        self.leaves = [leaf for leaf in _leaves(space, ()) if leaf.path != ("action_mask",)]
+        self.sizes = np.concatenate([leaf.sizes for leaf in self.leaves])
+        self.n_states = count_states(self.sizes)
+        if task.arm_dim and len(self.sizes) != self.n_actions * task.arm_dim:
+            raise ValueError(
+                f"with arm_dim={task.arm_dim} and {self.n_actions} actions an observation must "
+                f"have {self.n_actions * task.arm_dim} entries, got {space}"
+            )
+        if task.action_mask is not None and len(task.action_mask) != self.n_states:
+            raise ValueError(
+                f"action_mask must have a row per state of {space}, got {len(task.action_mask)}"
+            )
+
+    def encode(self, obs: Any, batch: tuple[int, ...] = (), name: str = "observation") -> Array:
+        if len(self.leaves) == 1:
+            return self._read(self.leaves[0], obs, batch, name)
+        return np.concatenate([self._read(leaf, obs, batch, name) for leaf in self.leaves], axis=-1)
+
+    def legal(self, obs: Any, x: Array, action_mask: Any = None) -> Array | None:
+        """The actions that the observation, the task and the caller all allow; None for all."""
+        allowed = None if self.task.action_mask is None else self.task.action_mask[self.state(x)]
+        held = _part(obs, ("action_mask",), "observation") if self.holds_mask else None
+        for given in (held, action_mask):
+            if given is not None:
+                flags = checks.mask("action_mask", given, (*x.shape[:-1], self.n_actions))
+                allowed = flags if allowed is None else allowed & flags
+        return allowed
+
+    def state(self, x: Array) -> Any:
+        """The number of a discrete observation, from 0 to `n_states` − 1."""
+        return state_number(x, self.sizes)
+
+    def batch_shape(self, obs: Any) -> tuple[int, ...]:
+        """() for one observation, and (n,) for n of them."""
+        leaf = self.leaves[0]
+        shape = np.shape(_part(obs, leaf.path, "observation"))
+        return () if self._fits(shape, leaf) or len(shape) <= len(leaf.shape) else shape[:1]
+
+    def _fits(self, shape: tuple[int, ...], leaf: _Leaf) -> bool:
+        return shape == leaf.shape or shape == (self.n_actions, self.task.arm_dim)
+
+    def _read(self, leaf: _Leaf, obs: Any, batch: tuple[int, ...], name: str) -> Array:
+        values = checks.floats(name, _part(obs, leaf.path, name) if leaf.path else obs)
+        shape = values.shape
+        if shape != batch + leaf.shape and not (
+            shape[: len(batch)] == batch and self._fits(shape[len(batch) :], leaf)
+        ):
+            raise ValueError(f"{name} must have shape {batch + leaf.shape}, got {shape}")
+        if values.ndim != len(batch) + 1:
+            values = values.reshape(*batch, len(leaf.sizes))
+        if leaf.start is not None:
+            values -= leaf.start
+            if np.count_nonzero(values.astype(np.int64) % leaf.sizes != values):
+                raise ValueError(f"{name} must be in {self.task.observation_space}, got {obs!r}")
+        return values
+
+
+def count_states(sizes: Array) -> int | None:
+    """How many observations there are, or None if they are too many to number."""
+    total = math.prod(sizes.tolist())
+    return total if 0 < total < 2**24 else None
+
+
+def state_number(x: Array, sizes: Array) -> Any:
+    index = x.astype(np.int64).T
+    return index[0] if len(sizes) == 1 else np.ravel_multi_index(tuple(index), tuple(sizes))
+
+
+def _part(obs: Any, path: tuple[Any, ...], name: str) -> Any:
+    try:
+        for key in path:
+            obs = obs[key]
+    except (KeyError, IndexError, TypeError):
+        raise ValueError(f"{name} must have the entry {list(path)}, got {obs!r}") from None
+    return obs
+
+
+def _leaves(space: spaces.Space, path: tuple[Any, ...]) -> Iterator[_Leaf]:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            yield from _leaves(part, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for position, part in enumerate(space):
+            yield from _leaves(part, (*path, position))
+    elif isinstance(space, spaces.Box | spaces.MultiBinary):
+        yield _Leaf(path, space.shape, np.zeros(math.prod(space.shape), np.int64), None)
+    elif isinstance(space, spaces.Discrete):
+        yield _Leaf(path, (), np.array([space.n]), np.array([space.start]))
+    elif isinstance(space, spaces.MultiDiscrete):
+        yield _Leaf(path, space.shape, space.nvec.ravel().astype(np.int64), space.start.ravel())
+    else:
+        raise ValueError(
+            "observations must be Discrete, MultiDiscrete, MultiBinary, Box, or a Tuple or Dict "
+            f"of them, got {space}"
+        )

@@ -1,0 +1,73 @@
+"""Seeds, independent generators, and draws made ahead in blocks."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fedgym.core.checks import Array, integer
+
+
+def resolve_seed(seed: int | None) -> int:
+    """The seed itself, or fresh entropy for None."""
+    return integer("seed", np.random.SeedSequence().entropy if seed is None else seed, low=0)
+
+
+def generator(seed: int | None, purpose: str, index: int = 0) -> np.random.Generator:
+    """A generator that no other purpose or index shares, even when given the same seed."""
+    key = (zlib.crc32(purpose.encode()), index)
+    return np.random.default_rng(np.random.SeedSequence(resolve_seed(seed), spawn_key=key))
+
+
+def child_seed(seed: int | None, purpose: str, index: int = 0) -> int:
+    """A seed for code that takes a number, such as `env.reset`."""
+    return int(generator(seed, purpose, index).integers(2**32))
+
+
+def uniforms(rng: np.random.Generator, n: int) -> Array:
+    return rng.random(n)
+
+
+class Stream:
+    """Rows from `draw(rng, n)` that are the same whether read one by one or in bulk.
+
+    Blocks double from 1 to `largest` rows whatever is asked for, so reseeding is cheap and the
+    calls to `draw` never depend on the reader.
+    """
+
+    saved = ("rng", "rows", "position", "block")
+
+    def __init__(
+        self,
+        rng: np.random.Generator,
+        draw: Callable[[np.random.Generator, int], Array] = uniforms,
+        largest: int = 1024,
+    ) -> None:
+        self.rng, self.draw, self.largest = rng, draw, largest
+        self.rows: Array = np.empty(0)
+        self.position = 0
+        self.block = 1
+
+    def next(self) -> Any:
+        if self.position == len(self.rows):
+            self.peek(1)
+        self.position += 1
+        return self.rows[self.position - 1]
+
+    def take(self, n: int) -> Array:
+        rows = self.peek(n)
+        self.position += n
+        return rows
+
+    def peek(self, n: int) -> Array:
+        """The next n rows, which stay to be read."""
+        held = len(self.rows) - self.position
+        if held < n:
+            parts = [self.rows[self.position :]] if held else []
+            while held < n:
+                parts.append(self.draw(self.rng, self.block))
+                held += len(parts[-1])
+                self.block = min(2 * self.block, self.largest)
+            self.rows, self.position = np.concatenate(parts), 0
+        return self.rows[self.position : self.position + n]

@@ -1,0 +1,117 @@
+"""What an agent may know about a problem before it has played."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from fedgym.core import checks
+from fedgym.core.checks import Array
+from fedgym.core.codec import storable
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The public description of a problem. It stands in for an env where there is no simulator.
+
+    Attributes:
+        observation_space: Discrete, MultiDiscrete, MultiBinary, Box, or a Tuple or Dict of them.
+        action_space: A Discrete space.
+        horizon: The most steps in an episode; 1 for a bandit.
+        reward_range: Bounds on the mean reward of a step. If None, agents learn them.
+        discount: The task's own discount, if it has one.
+        arm_dim: If set, an observation is one vector of this length per action, arm after arm.
+        features: A known feature map φ(s, a), as [S, A, d], where states are discrete.
+        action_mask: The legal actions, as [S, A], where states are discrete.
+        clock: Whether an observation's first entry is the step within the episode.
+        input_norm: The typical length of an observation or arm vector whose entries are
+            standard scores or smaller. If None, classes that depend on units rescale.
+    """
+
+    observation_space: spaces.Space
+    action_space: spaces.Discrete
+    horizon: int | None = None
+    reward_range: tuple[float, float] | None = None
+    discount: float | None = None
+    arm_dim: int | None = None
+    features: Array | None = None
+    action_mask: Array | None = None
+    clock: bool = False
+    input_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.observation_space, spaces.Space):
+            raise ValueError(
+                f"observation_space must be a Gymnasium space, got {self.observation_space!r}"
+            )
+        if not isinstance(self.action_space, spaces.Discrete):
+            raise ValueError(
+                f"only discrete actions are supported, but action_space is {self.action_space}"
+            )
+        for name, check in (
+            ("horizon", checks.integer),
+            ("arm_dim", checks.integer),
+            ("discount", lambda name, value: checks.number(name, value, 0, 1)),
+            ("input_norm", lambda name, value: checks.number(name, value, ends="()")),
+            ("reward_range", _interval),
+            ("features", self._feature_map),
+            ("action_mask", self._legal_actions),
+        ):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, check(name, getattr(self, name)))
+
+    @property
+    def n_actions(self) -> int:
+        return int(self.action_space.n)
+
+    @classmethod
+    def from_env(cls, env: Any) -> "Task":
+        """The task that an env states, or else what its spaces and time limit tell."""
+        if isinstance(env, Task):
+            return env
+        stated = getattr(getattr(env, "unwrapped", None), "task", None)
+        if not isinstance(env, gym.Env):
+            if isinstance(stated, Task):  # a PettingZoo wrapper of ours
+                return stated
+            raise ValueError(f"env must be a Gymnasium env or a fedgym.Task, got {env!r}")
+        shown: tuple[Any, Any] = (env.observation_space, env.action_space)
+        if not isinstance(stated, Task):
+            return cls(*shown, horizon=time_limit(env))
+        if any(isinstance(layer, gym.RewardWrapper) for layer in wrappers_of(env)):
+            stated = replace(stated, reward_range=None)
+        if shown != (stated.observation_space, stated.action_space):
+            return cls(*shown, stated.horizon, stated.reward_range, stated.discount)
+        return stated
+
+    def _feature_map(self, name: str, value: Any) -> Array:
+        table = checks.floats(name, value)
+        if table.ndim != 3 or table.shape[1] != self.n_actions:
+            raise ValueError(f"{name} must have shape (S, {self.n_actions}, d), got {table.shape}")
+        return table
+
+    def _legal_actions(self, name: str, value: Any) -> Array:
+        return checks.mask(name, value, (len(np.atleast_2d(value)), self.n_actions))
+
+
+def _interval(name: str, value: Any) -> tuple[float, float]:
+    ends = checks.floats(name, value)
+    if ends.shape != (2,) or ends[0] > ends[1]:
+        raise ValueError(f"{name} must be (lowest, highest), got {value!r}")
+    return float(ends[0]), float(ends[1])
+
+
+def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
+def time_limit(env: gym.Env) -> int | None:
+    limits = (
+        w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)
+    )
+    return min(limits, default=None)

@@ -1,0 +1,222 @@
+"""Bandits that show fresh arm vectors each round."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fedgym.core import checks
+from fedgym.core.checks import Array
+from fedgym.core.task import Task
+from fedgym.envs.base import BatchEnv, Move, instance_generator, unit_vectors
+
+MAX_ENTRIES = 10**7  # in one round's arm vectors
+
+
+class ArmBandit(BatchEnv):
+    """A round is a one-step episode. Its state is the arms [K, d], with NaN for absent ones.
+
+    Args:
+        noise: The standard deviation of the Gaussian noise on a reward.
+        min_arms: If set, each round offers between this many and `n_arms`, uniformly.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        n_arms: int,
+        noise: float,
+        min_arms: int | None = None,
+        reward_range: tuple[float, float] | None = (-1.0, 1.0),
+        unit_arms: bool = True,
+        **options: Any,
+    ) -> None:
+        self.dim = checks.integer("dim", dim, high=MAX_ENTRIES)
+        self.n_arms = checks.integer("n_arms", n_arms, high=MAX_ENTRIES // self.dim)
+        self.noise_sd = checks.number("noise", noise)
+        self.min_arms = (
+            None if min_arms is None else checks.integer("min_arms", min_arms, 1, n_arms)
+        )
+        bound = 1.0 if unit_arms else checks.LARGEST
+        shown: spaces.Space = spaces.Box(-bound, bound, (self.n_arms * self.dim,), np.float32)
+        if self.min_arms:
+            mask = spaces.Box(0, 1, (self.n_arms,), np.int8)
+            shown = spaces.Dict(observation=shown, action_mask=mask)
+        task = Task(
+            shown,
+            spaces.Discrete(self.n_arms),
+            horizon=1,
+            reward_range=reward_range,
+            arm_dim=self.dim,
+            input_norm=1.0 if unit_arms else None,
+        )
+        super().__init__(task, **options)
+
+    @abstractmethod
+    def mean_reward(self, x: Array) -> Array:
+        """f*(x) for arm vectors [..., d]."""
+
+    def draw_arms(self, rng: np.random.Generator, n: int) -> Array:
+        return unit_vectors(rng, (n, self.n_arms, self.dim), np.float32)
+
+    def draw_starts(self, rng: np.random.Generator, n: int) -> Array:
+        arms = self.draw_arms(rng, n)
+        if self.min_arms:
+            offered = rng.integers(self.min_arms, self.n_arms, (n, 1), endpoint=True)
+            arms[np.arange(self.n_arms) >= offered] = np.nan
+        return arms
+
+    def draw_noise(self, rng: np.random.Generator, n: int) -> Array:
+        return rng.standard_normal(n)
+
+    def pay(self, mean: Any, noise: Any) -> Any:
+        return mean + self.noise_sd * noise
+
+    def show(self, state: Array) -> Any:
+        flat = state.reshape(*state.shape[:-2], -1)
+        if self.min_arms:
+            return {"observation": np.nan_to_num(flat), **self.mask_info(state)}
+        return flat.copy()
+
+    def legal(self, state: Array) -> Array | None:
+        return ~np.isnan(state[..., 0]) if self.min_arms else None
+
+    def move(self, state: Array, action: Any, noise: Any) -> Move:
+        # An absent arm stands in as a copy of the first, which is always offered.
+        arms = np.where(np.isnan(state), state[..., :1, :], state) if self.min_arms else state
+        means = self.mean_reward(arms.astype(np.float64))
+        played = means[action] if means.ndim == 1 else means[np.arange(len(means)), action]
+        return Move(state, self.pay(played, noise), means.max(axis=-1) - played, True)
+
+    def describe(self, state: Array) -> str:
+        return "\n".join(
+            f"arm {arm:>3} " + " ".join(f"{entry:+.2f}" for entry in vector)
+            for arm, vector in enumerate(state)
+            if not np.isnan(vector[0])
+        )
+
+
+class SphereBandit(ArmBandit):
+    """Arms uniform on the unit sphere, and a mean reward that `instance_seed` fixes."""
+
+    def __init__(
+        self,
+        dim: int = 10,
+        n_arms: int = 20,
+        noise: float = 0.1,
+        instance_seed: int = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(dim, n_arms, noise, **options)
+        self.draw_instance(instance_generator(instance_seed))
+
+    @abstractmethod
+    def draw_instance(self, rng: np.random.Generator) -> None: ...
+
+
+class LinearBandit(SphereBandit):
+    """f*(x) = θ·x for a unit θ."""
+
+    def draw_instance(self, rng: np.random.Generator) -> None:
+        self.theta = unit_vectors(rng, (self.dim,))
+
+    def mean_reward(self, x: Array) -> Array:
+        return x @ self.theta
+
+
+class LogisticBandit(LinearBandit):
+    """The reward is 1 with probability sigmoid(4θ·x), and else 0."""
+
+    def __init__(
+        self, dim: int = 10, n_arms: int = 20, instance_seed: int = 0, **options: Any
+    ) -> None:
+        if "noise" in options:
+            raise ValueError("LogisticBandit takes no noise: its rewards are 0 or 1")
+        super().__init__(dim, n_arms, 0.0, instance_seed, reward_range=(0.0, 1.0), **options)
+
+    def mean_reward(self, x: Array) -> Array:
+        return 1 / (1 + np.exp(-4 * super().mean_reward(x)))
+
+    def draw_noise(self, rng: np.random.Generator, n: int) -> Array:
+        return rng.random(n)
+
+    def pay(self, mean: Any, noise: Any) -> Any:
+        return 1.0 * (noise < mean)
+
+
+class QuadraticBandit(SphereBandit):
+    """f*(x) = xᵀAx for a random symmetric A of spectral norm 1."""
+
+    def draw_instance(self, rng: np.random.Generator) -> None:
+        square = rng.standard_normal((checks.integer("dim", self.dim, high=2000),) * 2)
+        self.matrix = (square + square.T) / np.linalg.norm(square + square.T, 2)
+
+    def mean_reward(self, x: Array) -> Array:
+        return np.einsum("...i,...i->...", x @ self.matrix, x)
+
+
+class NeuralBandit(SphereBandit):
+    """f* is a random two-layer ReLU network, scaled into [−1, 1].
+
+    Each hidden unit w has a twin −w with half its output weight. A lone ReLU is mostly linear
+    on the sphere; the pair is ¾|w·x| + ¼w·x, which mostly is not.
+    """
+
+    def draw_instance(self, rng: np.random.Generator) -> None:
+        directions = unit_vectors(rng, (4, self.dim))
+        weights = rng.uniform(0.5, 1.0, 4) * np.array([1, 1, -1, -1])
+        self.hidden = np.concatenate([directions, -directions]).T
+        self.output = np.concatenate([weights, weights / 2])
+        # f*(x) = x·Σ v_j w_j over the active units, so the longest such sum bounds it.
+        active = np.arange(16)[:, None] >> np.arange(4) & 1
+        slopes = (np.hstack([active, 1 - active]) * self.output) @ self.hidden.T
+        self.output /= np.linalg.norm(slopes, axis=1).max()
+
+    def mean_reward(self, x: Array) -> Array:
+        return np.maximum(x @ self.hidden, 0) @ self.output
+
+
+class ContextualBandit(ArmBandit):
+    """A bandit of your own.
+
+    Args:
+        mean_reward: Maps arm vectors [..., d] to their mean rewards [...].
+        sample_arms: Maps a generator and n to the arms of n rounds, [n, K, d].
+        reward_range: Bounds on the mean reward, if agents may know them.
+        instance_seed: Has no effect, since the two functions fix the problem.
+    """
+
+    def __init__(
+        self,
+        mean_reward: Callable[[Array], Any],
+        sample_arms: Callable[[np.random.Generator, int], Any],
+        noise: float = 0.1,
+        reward_range: tuple[float, float] | None = None,
+        instance_seed: int = 0,
+        **options: Any,
+    ) -> None:
+        self.user_mean_reward, self.sample_arms = mean_reward, sample_arms
+        arms = checks.floats(
+            "sample_arms(rng, n)", sample_arms(instance_generator(instance_seed), 2)
+        )
+        if arms.ndim != 3 or len(arms) != 2:
+            raise ValueError(f"sample_arms(rng, 2) must have shape (2, K, d), got {arms.shape}")
+        _, n_arms, dim = arms.shape
+        super().__init__(dim, n_arms, noise, reward_range=reward_range, unit_arms=False, **options)
+        self.mean_reward(arms)
+
+    def draw_arms(self, rng: np.random.Generator, n: int) -> Array:
+        shape = (n, self.n_arms, self.dim)
+        return _shaped("sample_arms(rng, n)", self.sample_arms(rng, n), shape).astype(np.float32)
+
+    def mean_reward(self, x: Array) -> Array:
+        return _shaped("mean_reward(x)", self.user_mean_reward(x), x.shape[:-1])
+
+
+def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    array = checks.floats(name, value)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
+    return array

@@ -1,0 +1,149 @@
+"""The base of every fedgym env: dynamics written once, for one state or a batch of them."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from fedgym.core import checks
+from fedgym.core.checks import Array
+from fedgym.core.randomness import Stream, generator, uniforms
+from fedgym.core.task import Task
+
+_BLOCK_ENTRIES = 2**16  # drawn at a time: enough to hide the call, few enough to stay in cache
+
+
+class Move(NamedTuple):
+    state: Any
+    reward: Any
+    regret: Any  # V*(s) − Q*(s, a)
+    terminated: Any
+
+
+class BatchEnv(gym.Env, ABC):
+    """An env whose randomness is two streams, a start per episode and a noise per step.
+
+    The other methods are pure, and take one state or an array of them. `step`, the vector env
+    and the block driver all go through them, and so see the same episodes.
+
+    Args:
+        strict: Raise on a masked action. By default the first legal action is played in its
+            place, and `info["illegal_action"]` says so.
+        render_mode: None or "ansi".
+    """
+
+    metadata = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, task: Task, strict: bool = False, render_mode: str | None = None) -> None:
+        if render_mode is not None:
+            checks.choice("render_mode", render_mode, self.metadata["render_modes"])
+        self.task, self.strict, self.render_mode = task, strict, render_mode
+        self.observation_space, self.action_space = task.observation_space, task.action_space
+        self.n_actions = task.n_actions
+        self.state: Any = None
+        self.running = False
+        self._open_streams(None)
+
+    @abstractmethod
+    def draw_starts(self, rng: np.random.Generator, n: int) -> Array:
+        """The first states of at least one episode, and usually of n."""
+
+    def draw_noise(self, rng: np.random.Generator, n: int) -> Array:
+        """All that is random in each of n steps."""
+        return uniforms(rng, n)
+
+    @abstractmethod
+    def show(self, state: Any) -> Any:
+        """A fresh observation."""
+
+    def legal(self, state: Any) -> Array | None:
+        """Which actions are legal, or None in an env that never masks any."""
+        return None
+
+    @abstractmethod
+    def move(self, state: Any, action: Any, noise: Any) -> Move:
+        """The outcome of a legal action."""
+
+    @abstractmethod
+    def describe(self, state: Any) -> str:
+        """One state as text."""
+
+    @property
+    def may_end_early(self) -> bool:
+        """Whether an episode can terminate before the task's horizon."""
+        return False
+
+    def reseed(self, seed: int | None) -> None:
+        """Restart the streams from `seed`; None lets them run on."""
+        if seed is not None:
+            seed = checks.integer("seed", seed, low=0)
+            super().reset(seed=seed)
+            self._open_streams(seed)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self.reseed(seed)
+        self.state, self.running = self.starts.next(), True
+        return self.show(self.state), self.mask_info(self.state)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self.running:
+            raise gym.error.ResetNeeded("no episode is running: call reset() before step()")
+        action = checks.integer("action", action, 0, self.n_actions - 1)
+        legal = self.legal(self.state)
+        illegal = legal is not None and not legal[action]
+        if illegal:
+            action = self.substitute(legal, action)
+        self.state, reward, regret, terminated = self.move(self.state, action, self.noise.next())
+        self.running = not terminated
+        info = {"regret": float(regret), "illegal_action": illegal, **self.mask_info(self.state)}
+        return self.show(self.state), float(reward), not self.running, False, info
+
+    def substitute(self, legal: Any, action: Any) -> Any:
+        """What is played in place of masked actions."""
+        if self.strict:
+            raise ValueError(f"action {action} is illegal: action_mask is {legal.astype(int)}")
+        return legal.argmax(axis=-1)
+
+    def mask_info(self, state: Any) -> dict[str, Any]:
+        legal = self.legal(state)
+        return {} if legal is None else {"action_mask": legal.astype(np.int8)}
+
+    def action_masks(self) -> Array:
+        """The legal actions now, as MaskablePPO asks for them."""
+        legal = None if self.state is None else self.legal(self.state)
+        return np.ones(self.n_actions, np.int8) if legal is None else legal.astype(np.int8)
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        if self.state is None:
+            raise gym.error.ResetNeeded("there is nothing to render before reset()")
+        return self.describe(self.state)
+
+    def _open_streams(self, seed: int | None) -> None:
+        block = max(1, _BLOCK_ENTRIES // gym.spaces.flatdim(self.observation_space))
+        self.starts = Stream(generator(seed, "starts"), self.draw_starts, block)
+        self.noise = Stream(generator(seed, "noise"), self.draw_noise)
+
+
+def instance_generator(instance_seed: int) -> np.random.Generator:
+    """The generator that fixes a problem, apart from every stream that `reset` seeds."""
+    return generator(checks.integer("instance_seed", instance_seed, low=0), "instance")
+
+
+def unit_vectors(
+    rng: np.random.Generator, shape: tuple[int, ...], dtype: Any = np.float64
+) -> Array:
+    """Vectors along the last axis, uniform on the sphere."""
+    vectors = rng.standard_normal(shape, dtype=dtype)
+    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+    vectors /= np.maximum(lengths, 1e-30)[..., None]
+    return vectors
+
+
+def rotations(rng: np.random.Generator, n: int, dim: int) -> Array:
+    """n random orthogonal matrices."""
+    return np.linalg.qr(rng.standard_normal((n, dim, dim))).Q

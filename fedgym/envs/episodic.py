@@ -1,0 +1,222 @@
+"""Episodic MDPs with a fixed horizon."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fedgym.core import checks
+from fedgym.core.checks import Array
+from fedgym.core.task import Task
+from fedgym.envs.base import Move, instance_generator, rotations, unit_vectors
+from fedgym.envs.finite import FiniteEnv
+
+MAX_TRANSITIONS = 10**8  # H·S·A·S
+
+
+class EpisodicEnv(FiniteEnv):
+    """An MDP given by P [H, S, A, S] and r [H, S, A]. It shows the pair (step, state).
+
+    `transitions`, `step_rewards` and `optimal_return` are there to judge agents by.
+    """
+
+    def __init__(
+        self,
+        transitions: Array,
+        rewards: Array,
+        initial: Array,
+        features: Array | None = None,
+        task: Task | None = None,
+        **options: Any,
+    ) -> None:
+        horizon, n_states, n_actions = rewards.shape
+        self.horizon, self.transitions, self.step_rewards = horizon, transitions, rewards
+        q_values = np.zeros((horizon + 1, n_states, n_actions))
+        for h in reversed(range(horizon)):
+            q_values[h] = rewards[h] + transitions[h] @ q_values[h + 1].max(axis=1)
+        self.optimal_return = float(initial @ q_values[0].max(axis=1))
+
+        # The flat state is h·S + s. Those of step H only end an episode: their rows are padding.
+        total = (horizon + 1) * n_states
+        self.pairs = np.stack(np.divmod(np.arange(total), n_states), axis=1)
+        following = np.minimum(self.pairs[:, 0] + 1, horizon)
+        outcomes = (following * n_states + total * (following == horizon))[:, None, None]
+        task = task or Task(
+            spaces.MultiDiscrete([horizon + 1, n_states]),
+            spaces.Discrete(n_actions),
+            horizon,
+            reward_range=(0.0, 1.0),
+            features=features,
+            clock=True,
+            input_norm=1.0,
+        )
+        super().__init__(
+            task,
+            np.concatenate([transitions, transitions[:1]]).reshape(total, n_actions, n_states),
+            outcomes + np.arange(n_states),
+            np.concatenate([rewards, rewards[:1]]).reshape(total, n_actions),
+            q_values.reshape(total, n_actions),
+            np.pad(initial, (0, total - n_states)),
+            **options,
+        )
+
+    def show(self, state: Any) -> Any:
+        return self.pairs.take(state, axis=0)
+
+    def describe(self, state: Any) -> str:
+        step, position = self.pairs[state]
+        return f"step {step} of {self.horizon}, state {position}"
+
+
+class MixtureMDP(EpisodicEnv):
+    """P_h = Σ w_i μ_{h,i} and r_h = w·θ_h, for weights w(s, a) that sum to 1.
+
+    Every backup r + P·V is linear in w, so the MDP is Bellman-complete for any class that holds
+    the linear functions of w. Agents are told the features x(s, a), not the weights.
+    """
+
+    def __init__(
+        self,
+        dim: int = 4,
+        n_states: int = 50,
+        n_actions: int = 5,
+        horizon: int = 5,
+        instance_seed: int = 0,
+        **options: Any,
+    ) -> None:
+        dim = checks.integer("dim", dim, high=1000)
+        shape = (checks.integer("n_states", n_states), checks.integer("n_actions", n_actions), dim)
+        horizon = _checked_horizon(horizon, n_states, n_actions)
+        rng = instance_generator(instance_seed)
+        features, weights = self.draw_features(rng, horizon, shape)
+        mixtures = rng.dirichlet(np.full(n_states, 0.1), (horizon, 1, dim))
+        # Evenly spread payoffs, so that no instance is one where every action is about as good.
+        payoffs = rng.permuted(np.tile(np.linspace(1, 0, dim), (horizon, 1)), axis=1)
+        rewards = np.einsum("hsad,hd->hsa", weights, payoffs).clip(0, 1)
+        initial = np.full(n_states, 1 / n_states)
+        super().__init__(weights @ mixtures, rewards, initial, features, **options)
+
+    @abstractmethod
+    def draw_features(
+        self, rng: np.random.Generator, horizon: int, shape: tuple[int, int, int]
+    ) -> tuple[Array, Array]:
+        """The features x [S, A, d] and the weights w [H, S, A, d]."""
+
+
+class LinearMDP(MixtureMDP):
+    """w = x(s, a), a point of the simplex."""
+
+    def draw_features(
+        self, rng: np.random.Generator, horizon: int, shape: tuple[int, int, int]
+    ) -> tuple[Array, Array]:
+        features = unit_vectors(rng, shape) ** 2
+        return features, np.broadcast_to(features, (horizon, *shape))
+
+
+class QuadraticMDP(MixtureMDP):
+    """w = (U_h x)², for a unit vector x(s, a) and an orthogonal U_h."""
+
+    def draw_features(
+        self, rng: np.random.Generator, horizon: int, shape: tuple[int, int, int]
+    ) -> tuple[Array, Array]:
+        features = unit_vectors(rng, shape)
+        return features, (features @ rotations(rng, horizon, shape[-1])[:, None]) ** 2
+
+
+class RiverSwim(EpisodicEnv):
+    """Drift left (0) for 0.005 at the near bank, or swim right (1) for 1 at the far one.
+
+    There is one instance, so `instance_seed` has no effect.
+    """
+
+    def __init__(
+        self, horizon: int = 20, n_states: int = 6, instance_seed: int = 0, **options: Any
+    ) -> None:
+        n = checks.integer("n_states", n_states, low=2)
+        horizon = _checked_horizon(horizon, n, 2)
+        left = np.eye(n, k=-1)
+        left[0, 0] = 1
+        right = 0.05 * np.eye(n, k=-1) + 0.6 * np.eye(n) + 0.35 * np.eye(n, k=1)
+        right[0, :2] = right[-1, -2:] = 0.4, 0.6
+        rewards = np.zeros((horizon, n, 2))
+        rewards[:, 0, 0], rewards[:, -1, 1] = 0.005, 1
+        transitions = np.tile(np.stack([left, right], axis=1), (horizon, 1, 1, 1))
+        super().__init__(transitions, rewards, np.eye(n)[0], **options)
+
+    def describe(self, state: Any) -> str:
+        position = self.pairs[state, 1]
+        river = "".join("o" if s == position else "~" for s in range(self.transitions.shape[1]))
+        return f"|{river}|  {super().describe(state)}"
+
+
+class CombinationLock(EpisodicEnv):
+    """Two live states and a dead one at each step; one action of four stays alive.
+
+    Dying pays 0.05 and surviving the last step pays 1. An observation is the step, then the
+    hidden state as one of `dim` directions, rotated anew at each step, plus Gaussian noise.
+    A state here is the hidden state's number followed by that noise.
+    """
+
+    DEAD = 2
+
+    def __init__(
+        self,
+        horizon: int = 10,
+        noise: float = 0.05,
+        dim: int = 8,
+        instance_seed: int = 0,
+        **options: Any,
+    ) -> None:
+        horizon = _checked_horizon(horizon, 3, 4)
+        self.noise_sd, self.dim = checks.number("noise", noise), checks.integer("dim", dim, 3, 1000)
+        rng = instance_generator(instance_seed)
+        survives = np.zeros((horizon, 3, 4), bool)
+        survives[:, : self.DEAD] = rng.integers(4, size=(horizon, 2, 1)) == np.arange(4)
+        transitions = np.where(survives[..., None], [0.5, 0.5, 0.0], [0.0, 0.0, 1.0])
+        rewards = np.where(survives, 0.0, 0.05)
+        rewards[:, self.DEAD] = 0
+        rewards[-1][survives[-1]] = 1
+        self.directions = rotations(rng, horizon + 1, dim)[:, :3].reshape(-1, dim)
+
+        self.bound = 1 + 10 * self.noise_sd
+        low = np.array([0] + [-self.bound] * dim, np.float32)
+        high = np.array([horizon] + [self.bound] * dim, np.float32)
+        shown = spaces.Box(low, high, dtype=np.float32)
+        task = Task(shown, spaces.Discrete(4), horizon, (0.0, 1.0), clock=True, input_norm=1.0)
+        super().__init__(transitions, rewards, np.array([0.5, 0.5, 0.0]), task=task, **options)
+
+    def draw_starts(self, rng: np.random.Generator, n: int) -> Array:
+        return self._with_blur(super().draw_starts(rng, n), rng)
+
+    def draw_noise(self, rng: np.random.Generator, n: int) -> Array:
+        return self._with_blur(super().draw_noise(rng, n), rng)
+
+    def show(self, state: Array) -> Array:
+        hidden = np.int64(state.T[0])
+        obs = np.empty(state.shape, np.float32)
+        obs[..., 0], obs[..., 1:] = hidden // 3, self.directions[hidden] + state[..., 1:]
+        return obs
+
+    def move(self, state: Array, action: Any, noise: Array) -> Move:
+        hidden, *outcome = super().move(np.int64(state.T[0]), action, noise.T[0])
+        following = noise.copy()
+        following[..., 0] = hidden
+        return Move(following, *outcome)
+
+    def describe(self, state: Array) -> str:
+        step, hidden = self.pairs[int(state[0])]
+        return f"step {step} of {self.horizon}, {'dead' if hidden == self.DEAD else 'alive'}"
+
+    def _with_blur(self, first: Array, rng: np.random.Generator) -> Array:
+        blur = rng.standard_normal((len(first), self.dim)).clip(-9, 9)  # stays inside the Box
+        return np.column_stack([first, self.noise_sd * blur])
+
+
+def _checked_horizon(horizon: int, n_states: int, n_actions: int) -> int:
+    horizon = checks.integer("horizon", horizon, high=10**4)
+    if (size := horizon * n_states**2 * n_actions) > MAX_TRANSITIONS:
+        raise ValueError(
+            f"horizon × n_states² × n_actions must be at most {MAX_TRANSITIONS:,}, got {size:,}"
+        )
+    return horizon

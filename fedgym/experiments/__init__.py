@@ -1,0 +1,1 @@
+"""Running agents, comparing them, and reproducing the sources' claims."""

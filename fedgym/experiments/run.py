@@ -1,0 +1,85 @@
+"""Train an agent or a team on an env."""
+
+import contextlib
+import sys
+from typing import Any
+
+from fedgym.agents.base import Agent, Member
+from fedgym.core import checks
+from fedgym.core.task import Task, time_limit
+from fedgym.core.threads import one_thread
+from fedgym.experiments.blocks import play_in_blocks
+from fedgym.experiments.result import Ledger, Result
+from fedgym.experiments.stepping import play_by_steps, size_of_team
+from fedgym.experiments.together import play_q_learning
+from fedgym.wrappers.schedules import Schedule, ScheduleLike
+from fedgym.wrappers.seats import EnvLike, Seats
+
+
+def run(
+    agent: Any,
+    env: EnvLike,
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    schedule: ScheduleLike | None = None,
+    seed: int | None = None,
+    progress: bool = True,
+) -> Result:
+    """Let `agent` learn on `env` until `episodes` or `steps`, whichever comes first.
+
+    Args:
+        agent: An agent or team of ours, a Stable-Baselines3 model, anything with `act` and
+            `observe`, or a list of such agents.
+        env: A Gymnasium env that the agents share, a factory, or one env per agent.
+        steps: Counts all agents' steps together.
+        schedule: As in `AsyncParticipation`. Without one, a table's sites take turns as their
+            rows come, `FedAsynQ` agents step together, and other teams are drawn uniformly.
+        seed: Fixes the contexts, the noise and the schedule.
+        progress: Show a bar, if the run is long and this is a terminal.
+    """
+    if episodes is None and steps is None:
+        raise ValueError("run needs a budget: pass episodes or steps")
+    episodes = None if episodes is None else checks.integer("episodes", episodes)
+    steps = None if steps is None else checks.integer("steps", steps)
+    if _is_sb3(agent):
+        from fedgym.experiments.sb3 import run_sb3
+
+        with contextlib.closing(Ledger(episodes, steps, progress)) as ledger:
+            run_sb3(agent, Seats(env, 1), seed, ledger)
+        return ledger.result()
+
+    together = schedule is None and getattr(agent, "steps_together", False)
+    seats = Seats(env, size_of_team(agent), together)
+    seats.seed(seed)
+    turns = Schedule(
+        schedule, len(seats.envs), episodes or _episodes_in(steps, seats), seed, seats.owners
+    )
+    if isinstance(agent, Agent | Member):
+        _check_spaces(agent.team if isinstance(agent, Member) else agent, seats)
+        agent.reset()
+
+    with contextlib.closing(Ledger(episodes, steps, progress)) as ledger, one_thread():
+        # The quick drivers play what they can, and stepping plays whatever is left.
+        play_in_blocks(agent, seats, turns, ledger)
+        play_q_learning(agent, seats, None if together else turns, ledger)
+        play_by_steps(agent, seats, turns, ledger)
+    return ledger.result()
+
+
+def _episodes_in(steps: int | None, seats: Seats) -> int | None:
+    """How many episodes of full length fit in `steps`, if that length is known."""
+    length = time_limit(seats.envs[0]) or Task.from_env(seats.envs[0]).horizon
+    return -(-steps // length) if steps and length else None
+
+
+def _check_spaces(agent: Agent, seats: Seats) -> None:
+    for name in ("observation_space", "action_space"):
+        expected, found = getattr(agent.task, name), getattr(seats.envs[0], name)
+        if expected.shape != found.shape or (name == "action_space" and expected != found):
+            raise ValueError(f"the agent was made for the {name} {expected}, but env has {found}")
+
+
+def _is_sb3(agent: Any) -> bool:
+    base = sys.modules.get("stable_baselines3.common.base_class")
+    return base is not None and isinstance(agent, base.BaseAlgorithm)

@@ -1,0 +1,92 @@
+"""The table of env ids and of agent names."""
+
+import functools
+import importlib
+from typing import Any
+
+import gymnasium as gym
+import pettingzoo
+
+# name: (entry point under fedgym.envs, what it is)
+ENVS = {
+    "LinearBandit": ("bandits:LinearBandit", "mean reward θ·x"),
+    "LogisticBandit": ("bandits:LogisticBandit", "reward 1 with probability sigmoid(4θ·x)"),
+    "QuadraticBandit": ("bandits:QuadraticBandit", "mean reward xᵀAx"),
+    "NeuralBandit": ("bandits:NeuralBandit", "mean reward from a random ReLU network"),
+    "ContextualBandit": ("bandits:ContextualBandit", "your own reward function and arms"),
+    "DatasetBandit": ("tables:DatasetBandit", "your own labelled table, one arm per label"),
+    "DigitsBandit": ("tables:DigitsBandit", "1,797 handwritten digits as such a table"),
+    "LinearMDP": ("episodic:LinearMDP", "episodic, Bellman-complete for the linear class"),
+    "QuadraticMDP": ("episodic:QuadraticMDP", "episodic, Bellman-complete for the quadratic class"),
+    "RiverSwim": ("episodic:RiverSwim", "hard exploration along a chain"),
+    "CombinationLock": ("episodic:CombinationLock", "hard exploration from noisy observations"),
+}
+DISCOUNTED_ENVS = {
+    "HardQLearning": ("discounted:HardQLearning", "the MDP of Q-learning's lower bound"),
+    "HeterogeneousCoverage": ("discounted:HeterogeneousCoverage", "no agent covers it alone"),
+    "RobustHard": ("discounted:RobustHard", "the hard case of robust learning"),
+    "FiniteMDP": ("discounted:FiniteMDPEnv", "any fedgym.FiniteMDP"),
+}
+ENVS |= DISCOUNTED_ENVS
+TIME_LIMIT = 1000  # of the discounted envs
+
+
+def register_envs() -> None:
+    for name, (target, _) in ENVS.items():
+        entry_point = f"fedgym.envs.{target}"
+        gym.register(
+            env_id(name),
+            entry_point,
+            vector_entry_point=functools.partial(_make_vector, entry_point),
+            max_episode_steps=TIME_LIMIT if name in DISCOUNTED_ENVS else None,
+        )
+    pettingzoo.register("aec", env_id("AsyncParticipation"), _make_participation)
+    pettingzoo.register("parallel", env_id("LockStep"), _make_lock_step)
+
+
+def env_id(name: str) -> str:
+    return f"fedgym/{name}-v0"
+
+
+def agent_classes() -> dict[str, Any]:
+    """Every agent of ours, by name."""
+    agents = importlib.import_module("fedgym.agents")
+    return {name: getattr(agents, name) for name in agents.__all__}
+
+
+def agent_class(name: str) -> Any:
+    """The agent of this name, in any letter case."""
+    classes = agent_classes()
+    for known, cls in classes.items():
+        if known.casefold() == name.casefold():
+            return cls
+    raise ValueError(f"agent must be one of {', '.join(classes)}, got {name!r}")
+
+
+def load(path: Any, **passed_again: Any) -> Any:
+    """The agent or team that `save(path)` wrote, ready to go on where it stopped.
+
+    A checkpoint holds no code. Pass again each argument that was a function, an estimator or a
+    module of your own, as in `load(path, functions=RandomForestRegressor())`.
+    """
+    from fedgym.agents import checkpoints
+
+    return checkpoints.read(path, agent_class, passed_again)
+
+
+def _make_vector(entry_point: str, **kwargs: Any) -> Any:
+    from fedgym.envs.vector import BatchVectorEnv
+
+    return BatchVectorEnv(entry_point, **kwargs)
+
+
+def _make_participation(env: Any = env_id("LinearBandit"), n_agents: int = 2, **kwargs: Any) -> Any:
+    from fedgym.wrappers import AsyncParticipation
+
+    return AsyncParticipation(gym.make(env) if isinstance(env, str) else env, n_agents, **kwargs)
+
+
+def _make_lock_step(env: Any = env_id("HardQLearning"), n_agents: int = 2, **kwargs: Any) -> Any:
+    from fedgym.wrappers import LockStep
+
+    return LockStep(gym.make(env) if isinstance(env, str) else env, n_agents, **kwargs)

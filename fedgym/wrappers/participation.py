@@ -1,0 +1,153 @@
+"""The paper's protocol as a PettingZoo env: one agent plays each episode."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+from pettingzoo import AECEnv
+
+from fedgym.core import checks
+from fedgym.core.randomness import child_seed, resolve_seed
+from fedgym.core.task import Task
+from fedgym.wrappers.schedules import Schedule, ScheduleLike
+from fedgym.wrappers.seats import EnvLike, Seats, typed
+
+
+class AsyncParticipation(AECEnv):
+    """Agents take turns by whole episodes, and all are truncated after `episodes` of them.
+
+    An inner episode's end is no end for PettingZoo. It shows in the player's info, as
+    "episode_terminated", "episode_truncated" and "final_observation".
+
+    Args:
+        env: A Gymnasium env that the agents share, a factory, or one env per agent.
+        schedule: "uniform", "round_robin", "zipf", "bursty", "sequential", a sequence of agent
+            numbers, or a function of the episode's number. None lets a table's sites take
+            turns as their rows come.
+    """
+
+    def __init__(
+        self,
+        env: EnvLike,
+        n_agents: int,
+        schedule: ScheduleLike | None = "uniform",
+        episodes: int = 1000,
+    ) -> None:
+        super().__init__()
+        self.seats = Seats(env, n_agents)
+        self.rule, self.episodes = schedule, checks.integer("episodes", episodes)
+        self.possible_agents = [f"agent_{m}" for m in range(n_agents)]
+        self._seed = resolve_seed(None)
+        self.schedule = self._new_schedule()
+        inner = self.seats.envs[0]
+        self.render_mode = inner.render_mode
+        self.metadata = {
+            "name": "async_participation_v0",
+            "render_modes": inner.metadata.get("render_modes", []),
+            "is_parallelizable": False,
+        }
+        self.agents = []
+
+    @property
+    def task(self) -> Task:
+        return Task.from_env(self.seats.envs[0])
+
+    def observation_space(self, agent: str) -> gym.Space:
+        return self.seats.envs[0].observation_space
+
+    def action_space(self, agent: str) -> gym.Space:
+        return self.seats.envs[0].action_space
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        self.seats.seed(seed)
+        self._seed = child_seed(self._seed, "next reset") if seed is None else seed
+        self.schedule = self._new_schedule()
+        self.agents = list(self.possible_agents)
+        self.rewards = dict.fromkeys(self.agents, 0.0)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
+        self.terminations = dict.fromkeys(self.agents, False)
+        self.truncations = dict.fromkeys(self.agents, False)
+        self.infos = {agent: {} for agent in self.agents}
+        # Until it plays, an agent is shown an arbitrary point of the space, not another's data.
+        blank = copy.deepcopy(self.observation_space(self.agents[0]))
+        blank.seed(0)
+        self._shown = dict.fromkeys(self.agents, blank.sample())
+        self._last_player = self.agents[0]
+        self.last_step: tuple[Any, ...] = ()
+        self._start_episode()
+
+    def observe(self, agent: str) -> Any:
+        return typed(copy.deepcopy(self._shown[agent]), self.observation_space(agent))
+
+    def step(self, action: Any) -> None:
+        if not self.agents:
+            raise gym.error.ResetNeeded("no agent is playing: call reset() before step()")
+        agent = self.agent_selection
+        if self.truncations[agent]:
+            return self._retire(agent, action)
+        obs = self.observe(agent)  # a copy, in case the env writes its next one in place
+        following, reward, terminated, truncated, info = self.seats.envs[self._seat].step(action)
+        following = self._shown[agent] = copy.deepcopy(following)
+        mask = info.get("action_mask")
+        self.last_step = (obs, action, reward, following, terminated, truncated, mask)
+
+        # Only the last player holds a reward, so a step costs the same for any number of agents.
+        self.rewards[self._last_player] = 0.0
+        self.rewards[agent] = self._cumulative_rewards[agent] = float(reward)
+        self._last_player = agent
+        ending = {"episode_terminated": bool(terminated), "episode_truncated": bool(truncated)}
+        self.infos[agent] = info | ending
+        if terminated or truncated:
+            self.infos[agent]["final_observation"] = self.observe(agent)
+            if self.schedule.played < self.episodes:
+                self._start_episode()
+            else:
+                self.truncations = dict.fromkeys(self.agents, True)
+                self.agent_selection = self.agents[-1]
+
+    def render(self) -> Any:
+        return self.seats.envs[self._seat].render()
+
+    def close(self) -> None:
+        self.seats.close()
+
+    def _new_schedule(self) -> Schedule:
+        n_agents = len(self.possible_agents)
+        return Schedule(self.rule, n_agents, self.episodes, self._seed, self.seats.owners)
+
+    def _start_episode(self) -> None:
+        self._seat = int(self.schedule.take(1)[0])
+        agent = self.agent_selection = self.possible_agents[self._seat]
+        self._shown[agent], info = self.seats.reset(self._seat)
+        self.infos[agent] = self.infos[agent] | info
+
+    def _retire(self, agent: str, action: Any) -> None:
+        if action is not None:
+            raise ValueError(f"{agent} is truncated, so its action must be None, got {action!r}")
+        if self._last_player in self.rewards:
+            self.rewards[self._last_player] = 0.0
+        tables: tuple[dict[str, Any], ...] = (
+            self.rewards,
+            self._cumulative_rewards,
+            self.terminations,
+            self.truncations,
+            self.infos,
+        )
+        for table in tables:
+            del table[agent]
+        self.agents.pop()
+        if self.agents:
+            self.agent_selection = self.agents[-1]
+
+
+def step_and_observe(env: AECEnv, agent: Any, action: int | None) -> None:
+    """`env.step(action)`, then `agent.observe` with what came of it.
+
+    PettingZoo's `last()` reports an episode's final reward only at that agent's next turn,
+    which is too late for a trigger that is tested when the episode ends.
+    """
+    env.step(action)
+    if action is not None:
+        inner: Any = env.unwrapped
+        *transition, mask = inner.last_step
+        agent.observe(*transition, **({} if mask is None else {"next_action_mask": mask}))

@@ -1,0 +1,92 @@
+"""Which env each agent plays in."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from fedgym.core import checks
+from fedgym.core.checks import Array
+from fedgym.core.randomness import child_seed
+from fedgym.core.task import wrappers_of
+
+EnvLike = gym.Env | Callable[[], gym.Env] | Sequence[gym.Env]
+
+
+class Seats:
+    """An env per agent, from one env, a factory, or a sequence of envs.
+
+    One env is shared, or copied if the agents play `together`. A table with sites is split, so
+    that each agent sees its own rows; `owners` then holds the agent of every row.
+    """
+
+    def __init__(self, env: EnvLike, n_agents: int, together: bool = False) -> None:
+        n_agents = checks.integer("n_agents", n_agents)
+        self.owners: Array | None = None
+        envs: list[Any]
+        if isinstance(env, gym.Env):
+            table: Any = env.unwrapped
+            if n_agents > 1 and getattr(table, "site_of_row", None) is not None:
+                self.owners = table.site_of_row
+                envs = [_rewrapped(env, site) for site in table.split_by_site(n_agents)]
+            else:
+                envs = [copy.deepcopy(env) if together and m else env for m in range(n_agents)]
+        elif callable(env):
+            envs = [env() for _ in range(n_agents)]
+        else:
+            envs = list(env) if isinstance(env, list | tuple) else [env]
+        for each in envs:
+            if not isinstance(each, gym.Env):
+                raise ValueError(
+                    f"env must be a Gymnasium env, a factory or one env per agent, got {each!r}"
+                )
+            if _spaces(each) != _spaces(envs[0]):
+                raise ValueError(
+                    f"all envs must have the spaces {_spaces(envs[0])}, got {_spaces(each)}"
+                )
+        if len(envs) != n_agents:
+            raise ValueError(
+                f"env must hold one env for each of {n_agents} agents, got {len(envs)}"
+            )
+        self.envs: list[gym.Env] = envs
+        self.distinct: list[gym.Env] = list({id(each): each for each in envs}.values())
+        self._seeds: dict[int, int] = {}
+        place = {id(each): position for position, each in enumerate(self.distinct)}
+        self.place = [place[id(each)] for each in envs]  # of each agent's env in `distinct`
+
+    def seed(self, seed: int | None) -> None:
+        """Seed each env's next reset. A lone env gets `seed` itself, as in a loop of your own."""
+        if seed is None:
+            return
+        seed = checks.integer("seed", seed, low=0)
+        many = len(self.distinct) > 1
+        self._seeds = {
+            place: child_seed(seed, "seat", place) if many else seed
+            for place in range(len(self.distinct))
+        }
+
+    def claim_seed(self, agent: int) -> int | None:
+        """The seed of this agent's env if it is still unused, and else None."""
+        return self._seeds.pop(self.place[agent], None)
+
+    def reset(self, agent: int) -> tuple[Any, dict[str, Any]]:
+        return self.envs[agent].reset(seed=self.claim_seed(agent))
+
+    def close(self) -> None:
+        for env in self.distinct:
+            env.close()
+
+
+def _spaces(env: gym.Env) -> tuple[gym.Space, gym.Space]:
+    return env.observation_space, env.action_space
+
+
+def _rewrapped(env: gym.Env, core: gym.Env) -> gym.Env:
+    """`core` inside copies of the wrappers around `env`."""
+    return copy.deepcopy(env, {id(env.unwrapped): core}) if any(wrappers_of(env)) else core
+
+
+def typed(obs: Any, space: gym.Space) -> Any:
+    """Toy-text envs show Python ints, where PettingZoo wants the space's own dtype."""
+    return space.dtype.type(obs) if isinstance(space, gym.spaces.Discrete) else obs
