@@ -1,0 +1,3 @@
+"""Agents and teams. Every constructor is `Name(env, *, seed=None, …)`."""
+
+__all__: list[str] = []
