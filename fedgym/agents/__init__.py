@@ -1,3 +1,29 @@
 """Agents and teams. Every constructor is `Name(env, *, seed=None, …)`."""
 
-__all__: list[str] = []
+from fedgym.agents.ucb.algorithms import AsyncNLinUCB, AsyncNLSVIUCB
+from fedgym.agents.ucb.baselines import (
+    LSVIUCB,
+    AsyncCoopLSVIUCB,
+    AsyncLinUCB,
+    CoopLSVI,
+    DisLinUCB,
+    FedLinUCB,
+    LinUCB,
+)
+from fedgym.agents.ucb.references import Independent, Pooled
+from fedgym.agents.uniform import RandomAgent
+
+__all__ = [
+    "LSVIUCB",
+    "AsyncCoopLSVIUCB",
+    "AsyncLinUCB",
+    "AsyncNLSVIUCB",
+    "AsyncNLinUCB",
+    "CoopLSVI",
+    "DisLinUCB",
+    "FedLinUCB",
+    "Independent",
+    "LinUCB",
+    "Pooled",
+    "RandomAgent",
+]

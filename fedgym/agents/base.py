@@ -227,3 +227,8 @@ def _some_action(legal: Array | None) -> Array | None:
     if legal is not None and not legal.any(axis=-1).all():
         raise ValueError("action_mask must allow at least one action, got all zeros")
     return legal
+
+
+def arguments_of(scope: dict[str, Any]) -> dict[str, Any]:
+    """A constructor's own arguments, from `locals()` on its first line."""
+    return {name: value for name, value in scope.items() if name not in ("self", "__class__")}

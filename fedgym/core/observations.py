@@ -44,7 +44,12 @@ class Encoder:
                 f"action_mask must have a row per state of {space}, got {len(task.action_mask)}"
             )
 
-    def encode(self, obs: Any, batch: tuple[int, ...] = (), name: str = "observation") -> Array:
+    def encode(
+        self, obs: Any, batch: tuple[int, ...] = (), name: str = "observation", checked: bool = True
+    ) -> Array:
+        """Leave it unchecked only for a batch from an env of ours, which has one part from 0."""
+        if not checked:
+            return _part(obs, self.leaves[0].path, name).reshape(*batch, -1).astype(np.float64)
         if len(self.leaves) == 1:
             return self._read(self.leaves[0], obs, batch, name)
         return np.concatenate([self._read(leaf, obs, batch, name) for leaf in self.leaves], axis=-1)

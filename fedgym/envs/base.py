@@ -9,7 +9,7 @@ import numpy as np
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.randomness import Stream, generator, uniforms
-from fedgym.core.task import Task
+from fedgym.core.task import Task, wrappers_of
 
 _BLOCK_ENTRIES = 2**16  # drawn at a time: enough to hide the call, few enough to stay in cache
 
@@ -127,6 +127,16 @@ class BatchEnv(gym.Env, ABC):
         block = max(1, _BLOCK_ENTRIES // gym.spaces.flatdim(self.observation_space))
         self.starts = Stream(generator(seed, "starts"), self.draw_starts, block)
         self.noise = Stream(generator(seed, "noise"), self.draw_noise)
+
+
+def bare(env: gym.Env) -> BatchEnv | None:
+    """Our env inside `env`, if nothing but the wrappers of `gym.make` stands around it."""
+    added = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
+    core = env.unwrapped
+    if not isinstance(core, BatchEnv) or any(type(each) not in added for each in wrappers_of(env)):
+        return None
+    own_loop = type(core).step is not BatchEnv.step or type(core).reset is not BatchEnv.reset
+    return None if own_loop else core
 
 
 def instance_generator(instance_seed: int) -> np.random.Generator:

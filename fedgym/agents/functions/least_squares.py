@@ -1,0 +1,107 @@
+"""Ridge regression on fixed features, and its confidence ellipsoid."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fedgym.agents.functions.base import (
+    Complexity,
+    Defaults,
+    FunctionClass,
+    Model,
+    Oracle,
+    parametric,
+)
+from fedgym.agents.traffic import Record
+from fedgym.core.checks import Array
+from fedgym.core.codec import storable
+
+FEW_PARAMETERS = 150
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Weights(Record):
+    """f(φ) = θ·φ."""
+
+    theta: Array
+
+    def __call__(self, features: Array) -> Array:
+        return features @ self.theta
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Ellipsoid(Record):
+    """‖φ‖ in (Σ + ridge·I)⁻¹ = root·rootᵀ. As a plain length it cannot go negative."""
+
+    root: Array
+
+    @classmethod
+    def of(cls, gram: Array, ridge: float) -> "Ellipsoid":
+        matrix = gram.copy()
+        matrix.flat[:: len(gram) + 1] += ridge
+        factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+        if not failed:
+            return cls(lapack.dtrtri(factor, overwrite_c=True)[0])
+        # Beside huge, nearly collinear features, rounding swallows the ridge.
+        spectrum, basis = np.linalg.eigh(gram)
+        return cls(basis / np.sqrt(spectrum.clip(0) + ridge))
+
+    def __call__(self, features: Array) -> Array:
+        whitened = features @ self.root
+        return np.sqrt(np.vecdot(whitened, whitened))
+
+    def solve(self, moment: Array) -> Weights:
+        return Weights(self.root @ (moment @ self.root))
+
+    def log_ratio(self, gram: Array) -> float:
+        """log det(A + gram)/det(A), with no determinant that could overflow."""
+        return np.linalg.slogdet(np.eye(len(gram)) + self.root.T @ gram @ self.root).logabsdet
+
+
+def gram_of(features: Array, counts: Array) -> Array:
+    weighted = features * np.sqrt(counts)[:, None]
+    return weighted.T @ weighted
+
+
+class LeastSquares(FunctionClass):
+    """A class whose data enter only through Σ φφᵀ and Σ φy. Write `features` to add one."""
+
+    portable = True
+    sweeps = 40
+    norm: float | None = None  # the bound B on ‖θ‖, which only the theorems use
+
+    def solver(self, gram: Array) -> tuple[Callable[[Array], Model], Model]:
+        """The map from Σ φy to the fit, and the width."""
+        ellipsoid = Ellipsoid.of(gram, self.ridge)
+        return ellipsoid.solve, ellipsoid
+
+    def oracle(self, features: Array, counts: Array) -> tuple[Oracle, Model]:
+        solve, width = self.solver(gram_of(features, counts))
+        return lambda targets, _: solve((counts * targets) @ features), width
+
+    def fit(self, features: Array, targets: Array, counts: Array) -> Model:
+        return self.oracle(features, counts)[0](targets, None)
+
+    def width(self, features: Array, counts: Array) -> Model:
+        return self.oracle(features, counts)[1]
+
+    def model_size(self) -> int:
+        return self.n_features() ** 2
+
+    def defaults(self) -> Defaults:
+        domain = self.domain
+        few = self.n_features() * domain.heads <= FEW_PARAMETERS and not domain.discounted
+        alpha = 1 / domain.n_agents if few else 1.0
+        if domain.horizon > 1:
+            return Defaults(alpha, beta=0.5, ridge=0.01)
+        return Defaults(alpha, beta=0.25, ridge=0.1)
+
+    def parametric(self, feature_norm: float, gamma: float) -> Complexity:
+        d = self.n_features() * self.domain.heads
+        norm = self.norm or self.domain.horizon * math.sqrt(d)
+        return parametric(d, norm, feature_norm, self.ridge, gamma)

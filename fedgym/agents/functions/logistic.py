@@ -1,0 +1,116 @@
+"""A sigmoid of a linear function."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from fedgym.agents.functions.base import (
+    Complexity,
+    Defaults,
+    FunctionClass,
+    Model,
+    Oracle,
+    parametric,
+)
+from fedgym.agents.functions.least_squares import FEW_PARAMETERS, Ellipsoid, gram_of
+from fedgym.agents.traffic import Record
+from fedgym.core import checks
+from fedgym.core.checks import Array
+from fedgym.core.codec import storable
+
+STEEPEST = 0.25  # the sigmoid's slope at 0
+PENALTY = 0.1  # on ½‖θ‖², beside the log-loss
+NEWTON_STEPS = 100
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Sigmoid(Record):
+    theta: Array
+    low: float
+    high: float
+
+    def __call__(self, features: Array) -> Array:
+        return self.low + (self.high - self.low) * expit(features @ self.theta)
+
+
+@storable
+@dataclass
+class Logistic(FunctionClass):
+    """f(x) = sigmoid(θ·x), stretched over the range of the values and fitted by log-loss.
+
+    With slopes in [κ, k], the width is k·‖x‖ in (κ²Σ + ridge·I)⁻¹.
+
+    Args:
+        norm: A bound on |θ·x|, which sets κ.
+    """
+
+    norm: float = 4.0
+    portable = True
+    sweeps = 10
+
+    def __post_init__(self) -> None:
+        checks.number("norm", self.norm, 0, 30, ends="(]")
+        self.flattest = expit(self.norm) * expit(-self.norm)
+
+    def fit(self, features: Array, targets: Array, counts: Array) -> Sigmoid:
+        return self._refit(features, targets, counts, None)
+
+    def width(self, features: Array, counts: Array) -> Ellipsoid:
+        gram = self.flattest**2 * gram_of(features, counts)
+        return Ellipsoid(STEEPEST * Ellipsoid.of(gram, self.ridge).root)
+
+    def oracle(self, features: Array, counts: Array) -> tuple[Oracle, Model]:
+        def refit(targets: Array, last: object) -> Sigmoid:
+            return self._refit(features, targets, counts, getattr(last, "theta", None))
+
+        return refit, self.width(features, counts)
+
+    def prior(self) -> float:
+        return sum(self._range(np.array([0.0, 1.0]))) / 2
+
+    def defaults(self) -> Defaults:
+        # The width is k/κ times the linear class's, so the settings are scaled to match.
+        domain, inflation = self.domain, STEEPEST / self.flattest
+        few = domain.dim * domain.heads <= FEW_PARAMETERS and not domain.discounted
+        alpha = inflation**2 / (domain.n_agents if few else 1)
+        return Defaults(alpha, beta=0.5 / inflation, ridge=0.5 * self.flattest**2)
+
+    def model_size(self) -> int:
+        return self.domain.dim**2
+
+    def complexity(self, gamma: float) -> Complexity:
+        domain = self.domain
+        lipschitz = STEEPEST * domain.horizon * domain.radius
+        norm = self.norm / domain.radius
+        return parametric(domain.dim * domain.heads, norm, lipschitz, self.ridge, gamma)
+
+    def _range(self, targets: Array) -> tuple[float, float]:
+        known, horizon = self.domain.reward_range, self.domain.horizon
+        low, high = (targets.min(), targets.max()) if known is None else np.multiply(known, horizon)
+        low, high = min(float(low), 0.0), max(float(high), 0.0)
+        return (low, high) if low < high else (0.0, 1.0)
+
+    def _refit(self, x: Array, targets: Array, counts: Array, start: Array | None) -> Sigmoid:
+        """Newton's method, halving each step until it lowers the loss."""
+        low, high = self._range(targets)
+        shares = ((targets - low) / (high - low)).clip(0, 1)
+
+        def loss(theta: Array) -> float:
+            logits = x @ theta
+            fitted = counts @ (np.logaddexp(0, logits) - shares * logits)
+            return fitted + PENALTY / 2 * theta @ theta
+
+        theta = np.zeros(x.shape[1]) if start is None else start
+        for _ in range(NEWTON_STEPS):
+            p = expit(x @ theta)
+            gradient = (counts * (p - shares)) @ x + PENALTY * theta
+            step = Ellipsoid.of(gram_of(x, counts * p * (1 - p)), PENALTY).solve(gradient).theta
+            if gradient @ step < 1e-6:
+                return Sigmoid(theta - step, low, high)
+            before = loss(theta)
+            while loss(theta - step) > before:
+                step = step / 2
+            theta = theta - step
+        return Sigmoid(theta, low, high)

@@ -1,0 +1,127 @@
+"""A neural network, trained with torch."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedgym.agents.functions.base import Model, Oracle
+from fedgym.agents.functions.heuristic import HeuristicWidth
+from fedgym.agents.traffic import Record
+from fedgym.core import checks
+from fedgym.core.checks import Array
+from fedgym.core.codec import storable
+from fedgym.core.randomness import child_seed
+
+BATCH = 128
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Network(Record):
+    state: tuple[Array, ...]  # the module's parameters and buffers, in order
+    scale: float  # of the targets, which it learnt at size 1
+
+
+@storable
+@dataclass(eq=False)
+class Neural(HeuristicWidth):
+    """Each fit trains on from the last. The width reads the untrained network's last layer.
+
+    Args:
+        module: A torch module from inputs [n, d] to [n] or [n, 1] that ends in `nn.Linear`, or a
+            function of d that returns one. It is copied. By default, two hidden layers of ReLUs.
+        hidden: The size of the default module's layers.
+        steps: Of Adam, per fit.
+    """
+
+    module: Any = None
+    hidden: int = 64
+    steps: int = 60
+    learning_rate: float = 0.005
+
+    portable = True
+    saved = ("initial",)
+
+    def __post_init__(self) -> None:
+        checks.integer("hidden", self.hidden, high=10_000)
+        checks.integer("steps", self.steps)
+        checks.number("learning_rate", self.learning_rate, ends="()")
+
+    def prepare(self) -> None:
+        with self._torch(0) as torch:
+            nn, d, hidden = torch.nn, self.domain.dim, self.hidden
+            if self.module is None:
+                layers = nn.Linear(d, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()
+                self.net = nn.Sequential(*layers, nn.Linear(hidden, 1))
+                for layer in layers[::2]:  # inputs have length 1, not entries of size 1
+                    nn.init.normal_(layer.weight, std=1.0 if layer is layers[0] else hidden**-0.5)
+            else:
+                built = self.module if isinstance(self.module, nn.Module) else self.module(d)
+                self.net = copy.deepcopy(built).float()
+            try:
+                self.net.eval()(torch.zeros(2, d)).reshape(2)
+                self.last = [each for each in self.net.modules() if isinstance(each, nn.Linear)][-1]
+            except (RuntimeError, IndexError) as error:
+                raise ValueError(
+                    f"module must map inputs [n, {d}] to [n] or [n, 1] and end in nn.Linear: {error}"
+                ) from error
+        self.initial = self._state(1.0)
+
+    def features(self, inputs: Array) -> Array:
+        seen = []
+        with self.last.register_forward_pre_hook(lambda _, given: seen.append(given[0].numpy())):
+            self.evaluate(self.initial, inputs)
+        embedding = np.column_stack([seen[-1].astype(np.float64), np.ones(len(inputs))])
+        return np.hstack([inputs, embedding / np.linalg.norm(embedding, axis=1, keepdims=True)])
+
+    def fit(self, features: Array, targets: Array, counts: Array) -> Any:
+        return self.oracle(features, counts)[0](targets, None)
+
+    def oracle(self, features: Array, counts: Array) -> tuple[Oracle, Model]:
+        def train(targets: Array, last: Any) -> Network:
+            scale = float(np.sqrt(np.average(targets**2, weights=counts))) or 1.0
+            with self._torch(int(counts.sum())) as torch:
+                self._load(last if isinstance(last, Network) else self.initial).train()
+                x = torch.tensor(features[:, : self.domain.dim], dtype=torch.float32)
+                y = torch.tensor(targets / scale, dtype=torch.float32)
+                rows = torch.multinomial(torch.tensor(counts), self.steps * BATCH, replacement=True)
+                adam = torch.optim.Adam(self.net.parameters(), self.learning_rate, fused=True)
+                for step, batch in enumerate(rows.split(BATCH)):
+                    adam.param_groups[0]["lr"] = self.learning_rate * (1 - step / self.steps)
+                    adam.zero_grad()
+                    torch.nn.functional.mse_loss(self.net(x[batch]).flatten(), y[batch]).backward()
+                    adam.step()
+            return self._state(scale)
+
+        return train, self.width(features, counts)
+
+    def evaluate(self, fit: Network, features: Array) -> Array:
+        torch = checks.require("torch", "torch")
+        with torch.no_grad():
+            x = torch.tensor(features[:, : self.domain.dim], dtype=torch.float32)
+            return fit.scale * self._load(fit).eval()(x).flatten().double().numpy()
+
+    def _state(self, scale: float) -> Network:
+        return Network(tuple(t.numpy().copy() for t in self.net.state_dict().values()), scale)
+
+    def _load(self, fit: Network) -> Any:
+        for tensor, array in zip(self.net.state_dict().values(), fit.state, strict=True):
+            tensor.numpy()[...] = array
+        return self.net
+
+    @contextmanager
+    def _torch(self, index: int) -> Iterator[Any]:
+        """torch on one thread, seeded, with its global generator put back afterwards."""
+        torch = checks.require("torch", "torch")
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+                torch.default_generator.manual_seed(child_seed(self.domain.seed, "neural", index))
+                yield torch
+        finally:
+            torch.set_num_threads(threads)

@@ -1,0 +1,162 @@
+"""The linear algorithms of the paper's Table 1, and their single-agent ancestors.
+
+ratio = det(A + ΔA)/det(A), with ΔA the Gram matrix of the data not yet uploaded.
+"""
+
+import math
+from typing import Any
+
+from fedgym.agents.base import arguments_of
+from fedgym.agents.ucb.algorithms import Beta
+from fedgym.agents.ucb.data import Data
+from fedgym.agents.ucb.live import LiveTeam, SharingTeam
+from fedgym.agents.ucb.policy import TOLERANCE
+from fedgym.agents.ucb.team import FrozenTeam
+from fedgym.agents.ucb.triggers import DeterminantTrigger
+from fedgym.core import checks
+
+
+class LSVIUCB(LiveTeam):
+    """Least-squares value iteration with optimism (Jin et al. 2020): it refits every episode."""
+
+    def __init__(
+        self, env: Any, *, beta: Beta = None, ridge: float | None = None, seed: int | None = None
+    ) -> None:
+        super().__init__(n_agents=1, **arguments_of(locals()))
+
+
+class LinUCB(LSVIUCB):
+    """One agent that refits every round (Li et al. 2010; Abbasi-Yadkori et al. 2011)."""
+
+    bandit = True
+
+
+class AsyncCoopLSVIUCB(FrozenTeam):
+    """Min et al. 2023.
+
+    Act    on a frozen Q
+    Talk   when ratio_h > 1 + α at some step h; that agent uploads and downloads
+    """
+
+    trigger_type = DeterminantTrigger
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        n_agents: int = 1,
+        alpha: float | str | None = None,
+        beta: Beta = None,
+        ridge: float | None = None,
+        download_on_join: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(**arguments_of(locals()))
+
+
+class FedLinUCB(AsyncCoopLSVIUCB):
+    """He et al. 2022.
+
+    Act    on the last download alone
+    Talk   when ratio > 1 + α; that agent uploads and downloads
+    """
+
+    bandit = True
+
+
+class AsyncLinUCB(SharingTeam):
+    """Li and Wang 2022.
+
+    Act    on the last download and its own data
+    Talk   upload when ratio > γ_U; the server then pushes to every agent j for which
+           det(A_server)/det(A_server − what j lacks) > γ_D
+
+    Args:
+        alpha: γ_U = γ_D = 1 + α, unless `gamma_up` or `gamma_down` says otherwise.
+    """
+
+    bandit = True
+    saved = (*SharingTeam.saved, "lacks")
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        n_agents: int = 1,
+        alpha: float | str | None = None,
+        gamma_up: float | None = None,
+        gamma_down: float | None = None,
+        beta: Beta = None,
+        ridge: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(**arguments_of(locals()))
+        self.log_up, self.log_down = (
+            math.log(1 + self.alpha if gamma is None else checks.number(name, gamma, 1, ends="[]"))
+            + TOLERANCE
+            for name, gamma in (("gamma_up", gamma_up), ("gamma_down", gamma_down))
+        )
+        self.lacks: list[Data | None] = [None] * self.n_agents
+
+    def _share(self, index: int, episode: Data) -> None:
+        if self._log_ratio(index, episode) <= self.log_up:
+            return
+        upload = self.outboxes[index].unsent() or episode
+        self.hub.exchange(upload)
+        self.outboxes[index].receive(self.servers[index].policy)
+        self.traffic.count(upload)
+        for other, outbox in enumerate(self.outboxes):
+            if other != index:
+                parts = [part for part in (self.lacks[other], upload) if part]
+                lacking = self.lacks[other] = self.space.combine(parts)
+                if self.space.log_ratios(outbox.policy, lacking).max() > self.log_down:
+                    self._download(other)
+                    self.traffic.count(lacking)
+                    self.lacks[other] = None
+
+
+class CoopLSVI(SharingTeam):
+    """Dubey and Pentland 2021.
+
+    Act    on the last download and its own data
+    Talk   when (own episodes since the sync)·log ratio_h > S at some step h; everyone uploads,
+           and everyone downloads all the transitions
+
+    Args:
+        threshold: S. By default K·log(MK)/(dM), with K = `total_episodes`/M per agent.
+        total_episodes: How many all agents will play together.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        n_agents: int = 1,
+        threshold: float | None = None,
+        total_episodes: int = 10_000,
+        beta: Beta = None,
+        ridge: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(**arguments_of(locals()))
+        if threshold is None:
+            m, d = self.n_agents, self.space.n_features * self.space.layout.heads
+            threshold = total_episodes / m * math.log(total_episodes) / (d * m)
+        self.threshold = checks.number("threshold", threshold, ends="[]")
+
+    def _share(self, index: int, episode: Data) -> None:
+        if self._log_ratio(index, episode) * self.outboxes[index].episodes > self.threshold:
+            self._synchronise()
+
+
+class DisLinUCB(CoopLSVI):
+    """Wang et al. 2020.
+
+    Act    on the last download and its own data
+    Talk   when (own rounds since the sync)·log ratio passes D; everyone uploads and downloads
+
+    Args:
+        threshold: D. By default T·log(MT)/(dM), with T = `total_episodes`/M per agent.
+    """
+
+    bandit = True

@@ -1,0 +1,5 @@
+"""Labelled tables as bandits."""
+
+from fedgym.envs.tables.bandit import DatasetBandit, DigitsBandit
+
+__all__ = ["DatasetBandit", "DigitsBandit"]
