@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fedgym.registry import load, register_envs
 
 if TYPE_CHECKING:
+    from fedgym.core.mdp import FiniteMDP
     from fedgym.core.task import Task
     from fedgym.experiments.result import Result
     from fedgym.experiments.run import run

@@ -1,5 +1,12 @@
 """Agents and teams. Every constructor is `Name(env, *, seed=None, …)`."""
 
+from fedgym.agents.qlearning.generative import (
+    FedSynQ,
+    RobustValueIteration,
+    SyncQLearning,
+    VarianceReducedQLearning,
+)
+from fedgym.agents.qlearning.trajectory import DoubleQLearning, FedAsynQ, QLearning
 from fedgym.agents.ucb.algorithms import AsyncNLinUCB, AsyncNLSVIUCB
 from fedgym.agents.ucb.baselines import (
     LSVIUCB,
@@ -21,9 +28,16 @@ __all__ = [
     "AsyncNLinUCB",
     "CoopLSVI",
     "DisLinUCB",
+    "DoubleQLearning",
+    "FedAsynQ",
     "FedLinUCB",
+    "FedSynQ",
     "Independent",
     "LinUCB",
     "Pooled",
+    "QLearning",
     "RandomAgent",
+    "RobustValueIteration",
+    "SyncQLearning",
+    "VarianceReducedQLearning",
 ]

@@ -45,6 +45,7 @@ class Agent(ABC):
 
     def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
         self.task = Task.from_env(env)
+        self.blueprint: Any = self.task  # what a checkpoint hands the constructor as `env`
         self.encoder = Encoder(self.task)
         self.n_agents = checks.integer("n_agents", n_agents, high=MAX_AGENTS)
         self.seed = resolve_seed(seed)

@@ -45,7 +45,7 @@ def write(agent: Any, path: PathLike, member: int | None = None) -> None:
     body = {
         "agent": type(agent).__name__,
         "member": member,
-        "task": agent.task,
+        "task": agent.blueprint,
         "arguments": {key: item for key, item in given.items() if key not in code},
         "pass_again": code,
         "state": agent._snapshot(),

@@ -21,11 +21,11 @@ class Traffic:
     def __init__(self) -> None:
         self.exchanges = self.messages = self.bytes = 0
 
-    def count(self, *messages: Any) -> None:
-        """One agent's exchange with the server, made of these messages."""
-        self.exchanges += 1
-        self.messages += len(messages)
-        self.bytes += size_of(messages)
+    def count(self, *messages: Any, times: int = 1) -> None:
+        """One agent's exchange with the server, made of these messages, or several like it."""
+        self.exchanges += times
+        self.messages += times * len(messages)
+        self.bytes += times * size_of(messages)
 
     def totals(self) -> tuple[int, int, int]:
         return self.exchanges, self.messages, self.bytes

@@ -63,6 +63,27 @@ def floats(name: str, value: Any) -> Array:
     return array
 
 
+def shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """As `floats`, of exactly this shape."""
+    array = floats(name, value)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
+    return array
+
+
+def distributions(name: str, rows: Array, index: str = "") -> Array:
+    """`rows` scaled to sum to exactly 1 along the last axis, if they do so within rounding."""
+    totals = rows.sum(axis=-1, keepdims=True)
+    bad = (np.abs(totals[..., 0] - 1) > 1e-6) | (rows < 0).any(axis=-1)
+    if bad.any():
+        at = tuple(np.argwhere(bad)[0].tolist())
+        raise ValueError(
+            f"{name} must be probabilities that sum to 1, got {rows[at]} with sum {totals[at][0]:g}"
+            + f" at {index} = {at}" * bool(at)
+        )
+    return rows / totals
+
+
 def mask(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """A boolean copy of an array of zeros and ones."""
     array = np.asarray(value)

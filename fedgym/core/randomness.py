@@ -66,8 +66,10 @@ class Stream:
         if held < n:
             parts = [self.rows[self.position :]] if held else []
             while held < n:
-                parts.append(self.draw(self.rng, self.block))
+                # Uniforms are the same however they are cut, so they can come in one piece.
+                size = max(self.block, n - held) if self.draw is uniforms else self.block
+                parts.append(self.draw(self.rng, size))
                 held += len(parts[-1])
                 self.block = min(2 * self.block, self.largest)
-            self.rows, self.position = np.concatenate(parts), 0
+            self.rows, self.position = np.concatenate(parts) if parts[1:] else parts[0], 0
         return self.rows[self.position : self.position + n]

@@ -209,14 +209,9 @@ class ContextualBandit(ArmBandit):
 
     def draw_arms(self, rng: np.random.Generator, n: int) -> Array:
         shape = (n, self.n_arms, self.dim)
-        return _shaped("sample_arms(rng, n)", self.sample_arms(rng, n), shape).astype(np.float32)
+        return checks.shaped("sample_arms(rng, n)", self.sample_arms(rng, n), shape).astype(
+            np.float32
+        )
 
     def mean_reward(self, x: Array) -> Array:
-        return _shaped("mean_reward(x)", self.user_mean_reward(x), x.shape[:-1])
-
-
-def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    array = checks.floats(name, value)
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
-    return array
+        return checks.shaped("mean_reward(x)", self.user_mean_reward(x), x.shape[:-1])

@@ -126,7 +126,8 @@ class BatchEnv(gym.Env, ABC):
     def _open_streams(self, seed: int | None) -> None:
         block = max(1, _BLOCK_ENTRIES // gym.spaces.flatdim(self.observation_space))
         self.starts = Stream(generator(seed, "starts"), self.draw_starts, block)
-        self.noise = Stream(generator(seed, "noise"), self.draw_noise)
+        plain = type(self).draw_noise is BatchEnv.draw_noise
+        self.noise = Stream(generator(seed, "noise"), uniforms if plain else self.draw_noise)
 
 
 def bare(env: gym.Env) -> BatchEnv | None:

@@ -17,6 +17,7 @@ from fedgym.core.checks import Array
 from fedgym.core.task import time_limit
 from fedgym.envs.base import BatchEnv, bare
 from fedgym.experiments.result import Ledger
+from fedgym.experiments.stepping import plays_as
 from fedgym.wrappers.schedules import Schedule
 from fedgym.wrappers.seats import Seats
 
@@ -41,7 +42,7 @@ def play_in_blocks(team: Any, seats: Seats, schedule: Schedule, ledger: Ledger) 
 
 def _episode_length(team: Any, seats: Seats) -> int | None:
     """The length that every episode has, or None where blocks would differ from stepping."""
-    if not isinstance(team, FrozenTeam) or not _plays_as(FrozenTeam, type(team)):
+    if not plays_as(FrozenTeam, team):
         return None
     lengths = set()
     for env in seats.distinct:
@@ -52,12 +53,6 @@ def _episode_length(team: Any, seats: Seats) -> int | None:
     length, space = lengths.pop(), team.space
     fits = length == 1 if space.bandit else team.discount is not None or length <= space.n_stages
     return int(length) if fits and not lengths and length <= MAX_WINDOW else None
-
-
-def _plays_as(base: type, cls: type) -> bool:
-    """A subclass that changes how it acts or learns must have its own methods called."""
-    hooks = ("act", "observe", "__getitem__", "_act", "_observe", "_end_episode")
-    return all(getattr(cls, name) is getattr(base, name) for name in hooks)
 
 
 class Window:
@@ -99,7 +94,9 @@ class Window:
         client, trigger = self.team.clients[agent], self.team.trigger
         most = max(1, BLOCK_ENTRIES // self.team.space.entries_per_state)
         while len(turns := self.turns[agent]):
-            kept = self._play_block(agent, turns[: min(most, 2 * max(interval, client.episodes, 2))])
+            kept = self._play_block(
+                agent, turns[: min(most, 2 * max(interval, client.episodes, 2))]
+            )
             self.turns[agent] = turns[kept:]
             if trigger.fires(client):
                 return heapq.heappush(self.waiting, (turns[kept - 1], agent))

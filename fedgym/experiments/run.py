@@ -9,9 +9,9 @@ from fedgym.core import checks
 from fedgym.core.task import Task, time_limit
 from fedgym.core.threads import one_thread
 from fedgym.experiments.blocks import play_in_blocks
+from fedgym.experiments.compiled import play_compiled
 from fedgym.experiments.result import Ledger, Result
-from fedgym.experiments.stepping import play_by_steps, size_of_team
-from fedgym.experiments.together import play_q_learning
+from fedgym.experiments.stepping import play_by_steps, play_together, size_of_team
 from fedgym.wrappers.schedules import Schedule, ScheduleLike
 from fedgym.wrappers.seats import EnvLike, Seats
 
@@ -62,7 +62,10 @@ def run(
     with contextlib.closing(Ledger(episodes, steps, progress)) as ledger, one_thread():
         # The quick drivers play what they can, and stepping plays whatever is left.
         play_in_blocks(agent, seats, turns, ledger)
-        play_q_learning(agent, seats, None if together else turns, ledger)
+        if together or len(seats.envs) == 1:
+            play_compiled(agent, seats, ledger)
+        if together:
+            play_together(agent, seats, ledger)
         play_by_steps(agent, seats, turns, ledger)
     return ledger.result()
 

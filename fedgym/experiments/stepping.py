@@ -1,6 +1,7 @@
 """The plain driver: `act`, `step`, `observe`. It works for every agent and every env."""
 
 import copy
+import itertools
 import math
 from typing import Any
 
@@ -18,9 +19,31 @@ def play_by_steps(team: Any, seats: Seats, schedule: Schedule, ledger: Ledger) -
         episode = Episode(member_of(team, index), seats.envs[index], *seats.reset(index))
         while not episode.ended and episode.length < ledger.steps_left:
             episode.step()
-        episode.abandon()
-        traffic = [now - then for now, then in zip(traffic_of(team), before, strict=True)]
-        ledger.add(episode.total, episode.length, index, episode.regret, traffic)
+        episode.enter(ledger, index, team, before)
+
+
+def play_together(team: Any, seats: Seats, ledger: Ledger) -> None:
+    """Agents take one step each in turn. Episodes are entered as they end."""
+    running: dict[int, Episode] = {}
+    before = traffic_of(team)
+
+    def enter(index: int) -> None:
+        nonlocal before
+        before = running.pop(index).enter(ledger, index, team, before)
+
+    steps_left = ledger.steps_left
+    for index in itertools.cycle(range(len(seats.envs))):
+        if not (steps_left and ledger.episodes_left):
+            break
+        if index not in running and len(running) < ledger.episodes_left:
+            running[index] = Episode(team[index], seats.envs[index], *seats.reset(index))
+        if index in running:
+            running[index].step()
+            steps_left -= 1
+            if running[index].ended:
+                enter(index)
+    for index in sorted(running):
+        enter(index)
 
 
 class Episode:
@@ -45,10 +68,14 @@ class Episode:
         self.length += 1
         self.ended = bool(terminated or truncated)
 
-    def abandon(self) -> None:
-        """Tell the agent if the budget ran out before the episode did."""
-        if not self.ended and hasattr(self.agent, "reset"):
+    def enter(self, ledger: Ledger, index: int, team: Any, before: Any) -> tuple[int, int, int]:
+        """Record it with the traffic since `before`, and return the traffic so far."""
+        if not self.ended and hasattr(self.agent, "reset"):  # the budget ran out first
             self.agent.reset()
+        after = traffic_of(team)
+        traffic = [now - then for now, then in zip(after, before, strict=True)]
+        ledger.add(self.total, self.length, index, self.regret, traffic)
+        return after
 
 
 def size_of_team(team: Any) -> int:
@@ -64,3 +91,11 @@ def traffic_of(team: Any) -> tuple[int, int, int]:
     """The (exchanges, messages, bytes) so far; zeros for an agent that keeps no count."""
     traffic = getattr(getattr(team, "team", team), "traffic", None)
     return (0, 0, 0) if traffic is None else traffic.totals()
+
+
+def plays_as(base: type, team: Any) -> bool:
+    """Whether a quick driver for `base` may stand in: not where a subclass has its own steps."""
+    hooks = ("act", "observe", "__getitem__", "_act", "_observe", "_end_episode")
+    return isinstance(team, base) and all(
+        getattr(type(team), name, None) is getattr(base, name, None) for name in hooks
+    )

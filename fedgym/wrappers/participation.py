@@ -8,12 +8,11 @@ from pettingzoo import AECEnv
 
 from fedgym.core import checks
 from fedgym.core.randomness import child_seed, resolve_seed
-from fedgym.core.task import Task
 from fedgym.wrappers.schedules import Schedule, ScheduleLike
-from fedgym.wrappers.seats import EnvLike, Seats, typed
+from fedgym.wrappers.seats import EnvLike, SeatedEnv, Seats, typed
 
 
-class AsyncParticipation(AECEnv):
+class AsyncParticipation(SeatedEnv, AECEnv):
     """Agents take turns by whole episodes, and all are truncated after `episodes` of them.
 
     An inner episode's end is no end for PettingZoo. It shows in the player's info, as
@@ -34,29 +33,10 @@ class AsyncParticipation(AECEnv):
         episodes: int = 1000,
     ) -> None:
         super().__init__()
-        self.seats = Seats(env, n_agents)
+        self.take_seats(Seats(env, n_agents), "async_participation_v0")
         self.rule, self.episodes = schedule, checks.integer("episodes", episodes)
-        self.possible_agents = [f"agent_{m}" for m in range(n_agents)]
         self._seed = resolve_seed(None)
         self.schedule = self._new_schedule()
-        inner = self.seats.envs[0]
-        self.render_mode = inner.render_mode
-        self.metadata = {
-            "name": "async_participation_v0",
-            "render_modes": inner.metadata.get("render_modes", []),
-            "is_parallelizable": False,
-        }
-        self.agents = []
-
-    @property
-    def task(self) -> Task:
-        return Task.from_env(self.seats.envs[0])
-
-    def observation_space(self, agent: str) -> gym.Space:
-        return self.seats.envs[0].observation_space
-
-    def action_space(self, agent: str) -> gym.Space:
-        return self.seats.envs[0].action_space
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         self.seats.seed(seed)
@@ -107,9 +87,6 @@ class AsyncParticipation(AECEnv):
 
     def render(self) -> Any:
         return self.seats.envs[self._seat].render()
-
-    def close(self) -> None:
-        self.seats.close()
 
     def _new_schedule(self) -> Schedule:
         n_agents = len(self.possible_agents)

@@ -8,8 +8,8 @@ import gymnasium as gym
 
 from fedgym.core import checks
 from fedgym.core.checks import Array
-from fedgym.core.randomness import child_seed
-from fedgym.core.task import wrappers_of
+from fedgym.core.randomness import child_seed, resolve_seed
+from fedgym.core.task import Task, wrappers_of
 
 EnvLike = gym.Env | Callable[[], gym.Env] | Sequence[gym.Env]
 
@@ -31,7 +31,7 @@ class Seats:
                 self.owners = table.site_of_row
                 envs = [_rewrapped(env, site) for site in table.split_by_site(n_agents)]
             else:
-                envs = [copy.deepcopy(env) if together and m else env for m in range(n_agents)]
+                envs = [env] * n_agents
         elif callable(env):
             envs = [env() for _ in range(n_agents)]
         else:
@@ -49,11 +49,16 @@ class Seats:
             raise ValueError(
                 f"env must hold one env for each of {n_agents} agents, got {len(envs)}"
             )
+        copied = together and len(set(map(id, envs))) < n_agents
+        if copied:
+            envs[1:] = map(copy.deepcopy, envs[1:])
         self.envs: list[gym.Env] = envs
         self.distinct: list[gym.Env] = list({id(each): each for each in envs}.values())
         self._seeds: dict[int, int] = {}
         place = {id(each): position for position, each in enumerate(self.distinct)}
         self.place = [place[id(each)] for each in envs]  # of each agent's env in `distinct`
+        if copied:  # or the copies would all draw the same numbers
+            self.seed(resolve_seed(None))
 
     def seed(self, seed: int | None) -> None:
         """Seed each env's next reset. A lone env gets `seed` itself, as in a loop of your own."""
@@ -73,8 +78,33 @@ class Seats:
     def reset(self, agent: int) -> tuple[Any, dict[str, Any]]:
         return self.envs[agent].reset(seed=self.claim_seed(agent))
 
+
+class SeatedEnv:
+    """What our two PettingZoo envs have in common."""
+
+    def take_seats(self, seats: Seats, name: str) -> None:
+        self.seats, inner = seats, seats.envs[0]
+        self.possible_agents = [f"agent_{m}" for m in range(len(seats.envs))]
+        self.agents: list[Any] = []
+        self.render_mode = inner.render_mode
+        self.metadata: dict[str, Any] = {
+            "name": name,
+            "render_modes": inner.metadata.get("render_modes", []),
+            "is_parallelizable": False,
+        }
+
+    @property
+    def task(self) -> Task:
+        return Task.from_env(self.seats.envs[0])
+
+    def observation_space(self, agent: str) -> gym.Space:
+        return self.seats.envs[0].observation_space
+
+    def action_space(self, agent: str) -> gym.Space:
+        return self.seats.envs[0].action_space
+
     def close(self) -> None:
-        for env in self.distinct:
+        for env in self.seats.distinct:
             env.close()
 
 

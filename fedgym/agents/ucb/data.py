@@ -39,7 +39,9 @@ class Transitions(Record):
         return list(vars(self).values())[1:]
 
     def __getitem__(self, rows: Any) -> "Transitions":
-        return Transitions(self.reward_range, *(c if c is None else c[rows] for c in self.columns()))
+        return Transitions(
+            self.reward_range, *(c if c is None else c[rows] for c in self.columns())
+        )
 
     def by_step(self, horizon: int) -> list["Transitions"]:
         if horizon == 1:

@@ -117,7 +117,9 @@ class DigitsBandit(DatasetBandit):
 
 
 def _found(table: pd.DataFrame, names: Sequence[Any], role: str) -> list[Any]:
-    return [find_column(table, name, role) for name in ([names] if isinstance(names, str) else names)]
+    return [
+        find_column(table, name, role) for name in ([names] if isinstance(names, str) else names)
+    ]
 
 
 def _groups(column: pd.Series, role: str, limit: int, categorical: Sequence[Any]) -> Categories:
@@ -126,7 +128,8 @@ def _groups(column: pd.Series, role: str, limit: int, categorical: Sequence[Any]
         raise ValueError(
             f"the {role} column {column.name!r} has {n_values:,} different values in "
             f"{len(column):,} rows; is it an id or a measurement? The limit is {limit:,}"
-            + ", and half the rows" * (role == "label")
+            + ", and half the rows"
+            * (role == "label")
         )
     groups = categories_of(column, column.name in categorical)
     if (empty := np.flatnonzero(groups.codes < 0)).size:

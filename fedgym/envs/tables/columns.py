@@ -11,7 +11,7 @@ from fedgym.core.checks import LARGEST, Array
 from fedgym.envs.tables.reading import fold, is_blank
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."]
-NUMBER_LIKE = r"[-+−(<>~$€£¥ ]*[.,]?\d(?:[\d.,' ]|e[-+]?\d)*(?:[%$€£)]| \S+)?"
+NUMBER_LIKE = r"[-+−(<>~$€£¥ ]*(?:\d*[.,' ])*\d+(?:e[-+]?\d+)?(?:[%$€£)]| \S+)?"
 DATE_LIKE = (
     r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}(?:[ t]\d\d?:.*)?"
     r"|(?:\d\d?[ -][a-z]{3,9}|[a-z]{3,9} \d\d?),?[ -]\d{4}"
@@ -101,7 +101,9 @@ def _dates(text: pd.Series) -> Array:
         first = text.iloc[0].upper()
         guesses = [guess_datetime_format(first, dayfirst=flag) for flag in (False, True)]
     formats = ["ISO8601"] if first[:4].isdecimal() else [guess for guess in guesses if guess]
-    readings = [pd.to_datetime(text.str.upper(), format=f, errors="coerce", utc=True) for f in formats]
+    readings = [
+        pd.to_datetime(text.str.upper(), format=f, errors="coerce", utc=True) for f in formats
+    ]
     readings = [reading for reading in readings if reading.notna().all()]
     if not readings or not readings[0].equals(readings[-1]):
         cause = "could be day or month first" if readings else "are not all spelt one way"

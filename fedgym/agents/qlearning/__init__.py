@@ -1,0 +1,1 @@
+"""Tabular Q-learning: single-agent, federated and robust."""

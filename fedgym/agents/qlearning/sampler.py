@@ -1,0 +1,40 @@
+"""A generative model: next states on demand, for any pair."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedgym.core.alias import AliasTable, alias_table
+from fedgym.core.checks import Array
+from fedgym.core.codec import storable
+from fedgym.core.mdp import FiniteMDP
+from fedgym.core.task import Task
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Sampler:
+    """Agents read `rewards`, and learn of the kernel only through `table` and `tally`."""
+
+    task: Task
+    rewards: Array
+    kernel: Array
+
+    @classmethod
+    def of(cls, env: Any, discount: float | None) -> "Sampler":
+        if isinstance(env, Sampler):
+            return env
+        mdp = FiniteMDP.from_env(env, discount)
+        kernel = np.where(mdp.action_mask[..., None], mdp.kernel, 1 / mdp.kernel.shape[2])
+        return cls(mdp.task, mdp.rewards.copy(), kernel)
+
+    @functools.cached_property
+    def table(self) -> AliasTable:
+        """To draw outcomes one at a time."""
+        return alias_table(self.kernel.reshape(self.rewards.size, -1))
+
+    def tally(self, rng: np.random.Generator, n: int) -> Array:
+        """How often each outcome comes in n draws at every pair."""
+        return rng.multinomial(n, self.kernel)

@@ -1,0 +1,47 @@
+"""`fedgym reproduce`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from fedgym.core import checks
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("reproduce", help="measure the sources' claims")
+    parser.add_argument(
+        "claim",
+        nargs="?",
+        type=str.lower,
+        help="minimax, overestimation, speedup, heterogeneity, robustness or asynchrony, by "
+        "default all six; or table1, the comparison of all algorithms",
+    )
+    parser.add_argument("--out", type=Path, default="results", help="the folder to write to")
+    parser.add_argument("--quick", action="store_true", help="few seeds: a check, not a result")
+    parser.set_defaults(handler=reproduce)
+
+
+def reproduce(arguments: argparse.Namespace) -> int:
+    """Exits with 1 if a claim does not hold."""
+    from fedgym.experiments.claims import CLAIMS
+
+    out, names = arguments.out, list(CLAIMS)
+    if arguments.claim is not None:
+        names = [checks.choice("claim", arguments.claim, [*CLAIMS, "table1"])]
+    if names == ["table1"]:
+        from fedgym.experiments.table1 import table1
+
+        return table1(out / ("table1-quick" if arguments.quick else "table1"), arguments.quick)
+
+    out.mkdir(parents=True, exist_ok=True)
+    failed = False
+    for name in names:
+        report = CLAIMS[name](arguments.quick)
+        report.data.to_csv(out / f"{name}.csv", index=False)
+        report.figure.savefig(out / f"{name}.png")
+        holds = all(finding.holds for finding in report.findings)
+        failed |= not holds
+        print(f"{report.title}: {'holds' if holds else 'DOES NOT HOLD'}")
+        print(*(f"  {finding}" for finding in report.findings), sep="\n")
+        print(f"  saved {out / name}.png and .csv\n", flush=True)
+    return int(failed)

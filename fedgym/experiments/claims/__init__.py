@@ -1,0 +1,15 @@
+"""The sources' claims, each as an experiment that can fail."""
+
+from collections.abc import Callable
+
+from fedgym.experiments.claims import asynchrony, federated, robustness, single_agent
+from fedgym.experiments.claims.findings import Report
+
+CLAIMS: dict[str, Callable[[bool], Report]] = {
+    "minimax": single_agent.minimax,
+    "overestimation": single_agent.overestimation,
+    "speedup": federated.speedup,
+    "heterogeneity": federated.heterogeneity,
+    "robustness": robustness.robustness,
+    "asynchrony": asynchrony.asynchrony,
+}

@@ -1,0 +1,69 @@
+"""A PettingZoo env in which all agents step together."""
+
+import copy
+from typing import Any
+
+from gymnasium.error import ResetNeeded
+from pettingzoo import ParallelEnv
+
+from fedgym.core import checks
+from fedgym.wrappers.seats import EnvLike, SeatedEnv, Seats, typed
+
+
+class LockStep(SeatedEnv, ParallelEnv):
+    """Each agent plays its own copy of `env`, and all are truncated after `steps` steps.
+
+    An inner episode that ends starts again at once. Its end shows in the agent's info, as
+    "episode_terminated", "episode_truncated" and "final_observation".
+
+    Args:
+        env: A Gymnasium env to copy, a factory, or one env per agent.
+    """
+
+    def __init__(self, env: EnvLike, n_agents: int, steps: int = 1000) -> None:
+        self.take_seats(Seats(env, n_agents, together=True), "lock_step_v0")
+        self.steps = checks.integer("steps", steps)
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self.seats.seed(seed)
+        self.agents, self.elapsed = list(self.possible_agents), 0
+        starts = [self.seats.reset(seat) for seat in range(len(self.agents))]
+        return self._by_agent([(self._shown(obs), info) for obs, info in starts])
+
+    def step(self, actions: dict[str, Any]) -> Any:
+        if not self.agents:
+            raise ResetNeeded("no agent is playing: call reset() before step()")
+        for agent in self.agents:  # before any env moves
+            if agent not in actions or not self.action_space(agent).contains(actions[agent]):
+                raise ValueError(
+                    f"actions must give {agent} one of {self.action_space(agent)}, got {actions!r}"
+                )
+        self.elapsed += 1
+        over = self.elapsed == self.steps
+        outcomes = []
+        for seat, agent in enumerate(self.agents):
+            obs, reward, terminated, truncated, info = self.seats.envs[seat].step(actions[agent])
+            info = info | {
+                "episode_terminated": bool(terminated),
+                "episode_truncated": bool(truncated),
+            }
+            if terminated or truncated:
+                info["final_observation"] = self._shown(obs)
+                if "action_mask" in info:
+                    info["final_action_mask"] = info["action_mask"]
+                obs, fresh = self.seats.reset(seat)
+                info |= fresh
+            outcomes.append((self._shown(obs), float(reward), False, over, info))
+        if over:
+            self.agents = []
+        return self._by_agent(outcomes)
+
+    def render(self) -> Any:
+        return self.seats.envs[0].render()
+
+    def _shown(self, obs: Any) -> Any:
+        return typed(copy.deepcopy(obs), self.seats.envs[0].observation_space)
+
+    def _by_agent(self, rows: list[Any]) -> tuple[dict[str, Any], ...]:
+        columns = zip(*rows, strict=True)
+        return tuple(dict(zip(self.possible_agents, column, strict=True)) for column in columns)
