@@ -8,11 +8,14 @@ from fedgym.registry import load, register_envs
 if TYPE_CHECKING:
     from fedgym.core.mdp import FiniteMDP
     from fedgym.core.task import Task
+    from fedgym.experiments.comparing import compare
     from fedgym.experiments.result import Result
     from fedgym.experiments.run import run
+    from fedgym.experiments.sb3 import sb3_model
+    from fedgym.service.client import connect
 
 __version__ = "0.1.0"
-__all__ = ["FiniteMDP", "Result", "Task", "compare", "connect", "load", "run"]
+__all__ = ["FiniteMDP", "Result", "Task", "compare", "connect", "load", "run", "sb3_model"]
 
 # Each name is imported at its first use, so that `import fedgym` costs little.
 _HOMES = {
@@ -22,6 +25,7 @@ _HOMES = {
     "compare": "experiments.comparing",
     "connect": "service.client",
     "run": "experiments.run",
+    "sb3_model": "experiments.sb3",
 }
 
 

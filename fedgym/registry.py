@@ -54,13 +54,22 @@ def agent_classes() -> dict[str, Any]:
     return {name: getattr(agents, name) for name in agents.__all__}
 
 
-def agent_class(name: str) -> Any:
-    """The agent of this name, in any letter case."""
+def agent_class(name: str, also: tuple[str, ...] = ()) -> Any:
+    """The agent of this name, in any letter case. An error lists the names, and `also` these."""
     classes = agent_classes()
     for known, cls in classes.items():
-        if known.casefold() == name.casefold():
+        if str(name).casefold() in (known.casefold(), known.removesuffix("Agent").casefold()):
             return cls
-    raise ValueError(f"agent must be one of {', '.join(classes)}, got {name!r}")
+    raise ValueError(f"agent must be one of {', '.join([*classes, *also])}, got {name!r}")
+
+
+def env_spec(name: str) -> Any:
+    """The spec of a registered env, in any letter case. Ours need no "fedgym/" and no "-v0"."""
+    specs = {known.casefold(): spec for known, spec in gym.registry.items()}
+    for form in ("{}", "fedgym/{}", "fedgym/{}-v0"):
+        if (known := form.format(name).casefold()) in specs:
+            return specs[known]
+    raise ValueError(f"env must be a Gymnasium id or one of {', '.join(ENVS)}, got {name!r}")
 
 
 def load(path: Any, **passed_again: Any) -> Any:
@@ -80,13 +89,15 @@ def _make_vector(entry_point: str, **kwargs: Any) -> Any:
     return BatchVectorEnv(entry_point, **kwargs)
 
 
-def _make_participation(env: Any = env_id("LinearBandit"), n_agents: int = 2, **kwargs: Any) -> Any:
+def _make_participation(
+    env: Any = "fedgym/LinearBandit-v0", n_agents: int = 2, **kwargs: Any
+) -> Any:
     from fedgym.wrappers import AsyncParticipation
 
     return AsyncParticipation(gym.make(env) if isinstance(env, str) else env, n_agents, **kwargs)
 
 
-def _make_lock_step(env: Any = env_id("HardQLearning"), n_agents: int = 2, **kwargs: Any) -> Any:
+def _make_lock_step(env: Any = "fedgym/HardQLearning-v0", n_agents: int = 2, **kwargs: Any) -> Any:
     from fedgym.wrappers import LockStep
 
     return LockStep(gym.make(env) if isinstance(env, str) else env, n_agents, **kwargs)

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from fedgym.cli.compare import show
 from fedgym.core import checks
 
 
@@ -31,7 +32,8 @@ def reproduce(arguments: argparse.Namespace) -> int:
     if names == ["table1"]:
         from fedgym.experiments.table1 import table1
 
-        return table1(out / ("table1-quick" if arguments.quick else "table1"), arguments.quick)
+        out /= "table1-quick" if arguments.quick else "table1"
+        return max(show(comparison, out) for comparison in table1(out, arguments.quick))
 
     out.mkdir(parents=True, exist_ok=True)
     failed = False

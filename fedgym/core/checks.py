@@ -49,6 +49,14 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     return value
 
 
+def known_keys(where: str, table: Any, keys: Collection[str]) -> None:
+    if not isinstance(table, dict):
+        raise ValueError(f"{where} must be a table of {', '.join(keys)}, got {table!r}")
+    for key in table:
+        if key not in keys:
+            raise ValueError(f"{where} has the unknown key {key!r}; the keys are {', '.join(keys)}")
+
+
 def floats(name: str, value: Any) -> Array:
     """A float64 copy of any array-like whose entries are finite and below `LARGEST` in size."""
     try:

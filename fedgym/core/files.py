@@ -1,13 +1,16 @@
-"""Writing a file so that a crash leaves the old one or the new one, never half of either."""
+"""Reading settings, and writing files safely."""
 
 import os
+import tomllib
 import uuid
 from pathlib import Path
+from typing import Any
 
 PathLike = str | os.PathLike[str]
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
+    """A crash leaves the old file or the new one, never half of either."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -19,3 +22,10 @@ def write_atomically(path: PathLike, content: bytes) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None

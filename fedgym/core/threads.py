@@ -1,11 +1,14 @@
 """Keeping linear algebra on one thread."""
 
 import functools
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import scipy.linalg  # noqa: F401 (loads SciPy's BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
+
+from fedgym.core.checks import require
 
 _controller = functools.cache(ThreadpoolController)
 
@@ -17,3 +20,15 @@ def one_thread() -> AbstractContextManager[Any]:
     the cores, and rounding would depend on how many cores there are.
     """
     return _controller().limit(limits=1, user_api="blas")
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[Any]:
+    """The same for torch, which it yields."""
+    torch = require("torch", "torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield torch
+    finally:
+        torch.set_num_threads(threads)

@@ -42,7 +42,7 @@ def play_in_blocks(team: Any, seats: Seats, schedule: Schedule, ledger: Ledger) 
 
 def _episode_length(team: Any, seats: Seats) -> int | None:
     """The length that every episode has, or None where blocks would differ from stepping."""
-    if not plays_as(FrozenTeam, team):
+    if not plays_as(FrozenTeam, team) or team.alpha == 0:
         return None
     lengths = set()
     for env in seats.distinct:

@@ -66,7 +66,9 @@ class Kernel(LeastSquares):
     def defaults(self) -> Defaults:
         if self.domain.horizon > 1:
             return Defaults(alpha=5.0, beta=0.5, ridge=0.01)
-        return Defaults(alpha=5.0, beta=0.2, ridge=0.1)
+        # Σ width² grows with the dimension, and few labels need little exploration.
+        alpha = float(np.clip(self.domain.dim / 10, 0.5, 6))
+        return Defaults(alpha, beta=0.2, ridge=0.2 if 1 < self.domain.heads <= 5 else 0.1)
 
     def complexity(self, gamma: float) -> Complexity:
         slope = (self.slope or 0) * self.domain.radius

@@ -15,6 +15,7 @@ from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.codec import storable
 from fedgym.core.randomness import child_seed
+from fedgym.core.threads import one_torch_thread
 
 BATCH = 128
 
@@ -67,7 +68,7 @@ class Neural(HeuristicWidth):
                 self.last = [each for each in self.net.modules() if isinstance(each, nn.Linear)][-1]
             except (RuntimeError, IndexError) as error:
                 raise ValueError(
-                    f"module must map inputs [n, {d}] to [n] or [n, 1] and end in nn.Linear: {error}"
+                    f"module must map [n, {d}] to [n] or [n, 1] and end in nn.Linear: {error}"
                 ) from error
         self.initial = self._state(1.0)
 
@@ -100,8 +101,7 @@ class Neural(HeuristicWidth):
         return train, self.width(features, counts)
 
     def evaluate(self, fit: Network, features: Array) -> Array:
-        torch = checks.require("torch", "torch")
-        with torch.no_grad():
+        with one_torch_thread() as torch, torch.no_grad():
             x = torch.tensor(features[:, : self.domain.dim], dtype=torch.float32)
             return fit.scale * self._load(fit).eval()(x).flatten().double().numpy()
 
@@ -116,12 +116,6 @@ class Neural(HeuristicWidth):
     @contextmanager
     def _torch(self, index: int) -> Iterator[Any]:
         """torch on one thread, seeded, with its global generator put back afterwards."""
-        torch = checks.require("torch", "torch")
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            with torch.random.fork_rng(devices=[]), torch.enable_grad():
-                torch.default_generator.manual_seed(child_seed(self.domain.seed, "neural", index))
-                yield torch
-        finally:
-            torch.set_num_threads(threads)
+        with one_torch_thread() as torch, torch.random.fork_rng(devices=[]), torch.enable_grad():
+            torch.default_generator.manual_seed(child_seed(self.domain.seed, "neural", index))
+            yield torch

@@ -24,6 +24,8 @@ class Planner:
             the size of the rewards.
     """
 
+    saved = ("default_beta",)
+
     def __init__(self, space: FunctionSpace, beta: Any, discount: float | None) -> None:
         self.space, self.beta, self.discount = space, beta, discount
         self.functions, self.layout = space.functions, space.layout

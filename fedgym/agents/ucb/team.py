@@ -30,7 +30,7 @@ class Team(Agent):
         alpha, beta, ridge: The settings in force, with defaults filled in.
     """
 
-    saved: tuple[str, ...] = ("traffic", "functions", "clients", "servers")
+    saved: tuple[str, ...] = ("traffic", "functions", "planner", "clients", "servers")
     bandit: bool | None = None
 
     def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
@@ -40,6 +40,8 @@ class Team(Agent):
         self.functions, self.looks_ahead = self.space.functions, not self.space.bandit
         self.alpha = self._alpha(arguments.get("alpha"))
         self.planner = Planner(self.space, self._beta(arguments), self.discount)
+        # A checkpoint or a site must use these even if a later release has other defaults.
+        self.arguments |= {k: getattr(self, k) for k in ("alpha", "ridge") if k in arguments}
         first = self.planner.first_policy()
         self.servers = [Server(self.planner, first)]
         self.clients = [

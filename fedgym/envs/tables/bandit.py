@@ -85,7 +85,7 @@ class DatasetBandit(BatchEnv):
         """An env per site, each with that site's rows."""
         if n_agents != len(self.sites):
             raise ValueError(
-                f"n_agents must be {len(self.sites)}, one for each site of the table, got {n_agents}"
+                f"n_agents must be {len(self.sites)}, one per site of the table, got {n_agents}"
             )
         parts = [copy.copy(self) for _ in self.sites]
         for number, part in enumerate(parts):

@@ -1,0 +1,157 @@
+"""Measures for choosing a function class."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize
+from scipy.spatial import distance
+
+from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB
+from fedgym.agents.ucb.team import Team
+from fedgym.core import checks
+from fedgym.core.checks import Array
+
+__all__ = ["Measure", "Monitor", "covering_number", "eluder_dimension"]
+
+MAX_GAPS = 5 * 10**7  # pairs of functions × inputs
+SEARCH_BUDGET = 10**7  # entries that the search for the eluder dimension may look at
+EXACT_COVER = 60  # functions
+
+
+class Measure(NamedTuple):
+    value: int
+    kind: str  # "exact", "lower bound" or "upper bound"
+
+    @property
+    def exact(self) -> bool:
+        return self.kind == "exact"
+
+
+def eluder_dimension(values: Any, epsilon: float) -> Measure:
+    """Definition 3.3, for the values [F, n] of F functions at n inputs.
+
+    It is the longest sequence of inputs in which, for one ε′ ≥ ε, each has two functions that
+    differ by more than ε′ there and by at most ε′, in root sum of squares, on those before it.
+    """
+    table, epsilon = _table(values), checks.number("epsilon", epsilon)
+    first, second = np.triu_indices(len(table), 1)
+    gaps = np.unique((table[first] - table[second]) ** 2, axis=0).T  # [input, pair]
+
+    # What a sequence allows next depends only on its set of inputs, and on the values of ε′²
+    # that fit it so far. Those are a union of intervals [low, high).
+    budget, longest = SEARCH_BUDGET, 0
+    seen: set[tuple[frozenset[int], float, float]] = set()
+    stack: list[tuple[frozenset[int], float, float]] = [(frozenset(), epsilon**2, np.inf)]
+    while stack and longest < len(gaps):
+        if budget < 0:
+            return Measure(longest, "lower bound")
+        used, low, high = stack.pop()
+        longest, spent = max(longest, len(used)), gaps[list(used)].sum(axis=0).clip(low)
+        budget -= gaps.size + 20 * len(gaps)
+        for point in set(range(len(gaps))) - used:
+            for interval in _union(spent, gaps[point].clip(max=high)):
+                if (state := (used | {point}, *interval)) not in seen:
+                    seen.add(state)
+                    stack.append(state)
+    return Measure(longest, "exact")
+
+
+def covering_number(values: Any, epsilon: float) -> Measure:
+    """Definition 3.4: the fewest of the functions such that each is within ε of one, everywhere."""
+    table = _table(values)
+    near = distance.cdist(table, table, "chebyshev") <= checks.number("epsilon", epsilon)
+    if len(table) <= EXACT_COVER:
+        ones = np.ones(len(table))
+        best = optimize.milp(ones, integrality=ones, constraints=(near * 1.0, 1, np.inf))
+        return Measure(round(best.fun), "exact")
+    uncovered, size = np.ones(len(table), bool), 0
+    while uncovered.any():
+        uncovered &= ~near[near[:, uncovered].sum(axis=1).argmax()]
+        size += 1
+    return Measure(size, "upper bound")
+
+
+class Monitor:
+    """Stands in for an optimistic team, in `run` or your own loop, and watches its widths.
+
+    Args:
+        truth: Maps an observation to what the fit aims at for every action, [A]: a bandit's
+            mean rewards. The team never sees it.
+
+    Attributes:
+        squared_widths: Per step, width² of the pair played, given all earlier data of all agents.
+        covered: Per step, whether the acting agent's bonus covered its error at that pair.
+    """
+
+    def __init__(self, team: Team, truth: Callable[[Any], Any] | None = None) -> None:
+        if not isinstance(team, Team):
+            raise ValueError(f"team must be one whose agents have widths, got {team!r}")
+        self.team, self.truth = team, truth
+        self.squared_widths: list[float] = []
+        self.covered: list[bool] = []
+        settings = {"functions": team.functions, "ridge": team.ridge, "seed": team.seed}
+        cls, extra = (
+            (AsyncNLinUCB, {})
+            if team.space.bandit
+            else (AsyncNLSVIUCB, {"discount": team.discount})
+        )
+        self._pool = cls(team.task, n_agents=len(team), alpha=0, **settings, **extra)  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return len(self.team)
+
+    def __getitem__(self, key: int | str) -> Any:
+        member = self.team[key]
+        return _Watched(member.act, functools.partial(self._observe, member), member.reset)
+
+    @property
+    def width_sum(self) -> Array:
+        """The running Σ width² of Lemma 6.2. It grows as (dimension)·log T for a class that fits."""
+        return np.cumsum(self.squared_widths)
+
+    @property
+    def coverage(self) -> float:
+        """The share of steps with |fit − truth| ≤ β·width."""
+        if not self.covered:
+            raise ValueError("coverage needs truth= and at least one step")
+        return float(np.mean(self.covered))
+
+    def _observe(self, member: Any, obs: Any, action: int, *rest: Any, **masks: Any) -> None:
+        team, index = self.team, member.index
+        client, column = team.clients[index], action - int(team.task.action_space.start)
+        step, beta = client.step, client.policy.beta
+        values, widths = team.estimate(obs, index, step)
+        pooled = self._pool.estimate(obs, step=step)[1]
+        member.observe(obs, action, *rest, **masks)
+        self._pool.clients[index].step = step
+        self._pool[index].observe(obs, action, *rest, **masks)
+        self.squared_widths.append(float(pooled[column]) ** 2)
+        if self.truth:
+            truth = checks.shaped("truth(obs)", self.truth(obs), values.shape)
+            self.covered.append(bool(abs(values - truth)[column] <= beta * widths[column]))
+
+
+class _Watched(NamedTuple):
+    act: Any
+    observe: Any
+    reset: Any
+
+
+def _table(values: Any) -> Array:
+    table = checks.floats("values", getattr(values, "functions", values))
+    if table.ndim < 2 or not table.size:
+        raise ValueError(f"values must have shape (functions, inputs), got {table.shape}")
+    checks.integer("functions² × inputs ÷ 2", len(table) * table.size // 2, 0, MAX_GAPS)
+    return table.reshape(len(table), -1)
+
+
+def _union(lows: Array, highs: Array) -> list[tuple[float, float]]:
+    """Disjoint intervals that cover the same points as [lows[i], highs[i])."""
+    lows, highs = lows[lows < highs], highs[lows < highs]
+    order = lows.argsort()
+    lows, reach = lows[order], np.maximum.accumulate(highs[order])
+    starts = [0, *np.flatnonzero(lows[1:] > reach[:-1]) + 1, len(lows)] if len(lows) else []
+    return [(lows[i], reach[j - 1]) for i, j in itertools.pairwise(starts)]

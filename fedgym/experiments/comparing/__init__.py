@@ -1,0 +1,82 @@
+"""Many agents on the same envs and seeds, with results that survive an interruption."""
+
+import contextlib
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from fedgym.core import checks
+from fedgym.core.files import PathLike
+from fedgym.experiments.comparing.comparison import Comparison
+from fedgym.experiments.comparing.entries import Entry
+from fedgym.experiments.comparing.experiment import Experiment, keys_of
+from fedgym.experiments.comparing.folder import Folder
+from fedgym.experiments.comparing.report import write_report
+from fedgym.experiments.comparing.workers import on_cluster, on_processes
+
+
+def compare(
+    env: Any,
+    agents: Any,
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    seeds: int | Sequence[int] = 5,
+    n_agents: int | None = None,
+    schedule: Any = None,
+    out: PathLike | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+) -> Comparison:
+    """Run every agent on every env and seed, with the same instances, contexts and schedules.
+
+    Args:
+        env, agents: One, a list, or a dict from labels. Each is a name such as "LinUCB" or
+            "LinearBandit(dim=5)", an import path "module:Name", a class or function, or a pair
+            of one of those and a dict of arguments.
+        episodes, steps: The budget of a run. For a table it is one pass by default.
+        seeds: How many, or which.
+        n_agents: The size of each team: by default 8, or a table's number of sites.
+        out: A folder for tables and figures. Runs that it already holds are not run again.
+        workers: How many local processes; by default one per core.
+        cluster: The address of a Dask scheduler to use instead.
+    """
+    workers = None if workers is None else checks.integer("workers", workers)
+    grid = _entries(env), _entries(agents)
+    experiment = Experiment(*grid, episodes, steps, seeds, n_agents, schedule)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, failures = Folder(scratch if out is None else out), {}
+        folder.claim(experiment.settings)
+        keys = [key for key in keys_of(experiment.settings) if not folder.has(key)]
+        outcomes: Any = (
+            on_cluster(experiment, keys, cluster)
+            if cluster and keys
+            else on_processes(experiment, keys, workers)
+        )
+        with contextlib.closing(outcomes):
+            for key, outcome in tqdm(outcomes, total=len(keys), unit=" runs", disable=None):
+                if isinstance(outcome, str):
+                    labels = experiment.envs[key.env].label, experiment.agents[key.agent].label
+                    failures[*labels, key.seed] = outcome
+                else:
+                    folder.write(key, outcome)
+        comparison = Comparison(folder) if out is None else plot(out)
+    comparison.failures = failures
+    return comparison
+
+
+def plot(folder: PathLike) -> Comparison:
+    """Write a folder's tables and figures again, from the runs that it holds."""
+    comparison = Comparison(held := Folder(folder))
+    write_report(comparison, held.path)
+    return comparison
+
+
+def _entries(given: Any) -> list[Entry]:
+    if isinstance(given, Mapping):
+        return [Entry.of(each, str(label)) for label, each in given.items()]
+    pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
+    several = isinstance(given, list | tuple) and not pair
+    return [Entry.of(each) for each in (given if several else [given])]

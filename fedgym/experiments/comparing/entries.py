@@ -1,0 +1,198 @@
+"""The envs and agents of a comparison: from a name with arguments to something a worker builds."""
+
+import ast
+import copy
+import dataclasses
+import functools
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+import joblib
+from gymnasium.envs.registration import load_env_creator
+
+from fedgym import registry
+from fedgym.core import checks
+from fedgym.envs.base import BatchEnv
+from fedgym.experiments.sb3 import ALGORITHMS, sb3_model
+
+
+@dataclasses.dataclass
+class Entry:
+    """`source` is a name, an import path, or a class or function."""
+
+    source: Any
+    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+    label: str | None = None
+
+    @classmethod
+    def of(cls, given: Any, label: str | None = None) -> "Entry":
+        """From "Name", "Name(a=1, b=word)", a pair (source, arguments), or a source."""
+        if isinstance(given, Entry):
+            return given
+        if isinstance(given, gym.Env) and given.spec and not given.spec.additional_wrappers:
+            kept = {"instance_seed": 0} if isinstance(given.unwrapped, BatchEnv) else {}
+            limit = {"max_episode_steps": given.spec.max_episode_steps}
+            return cls(given.spec.id, kept | given.spec.kwargs | limit, label or given.spec.name)
+        if isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict):
+            return cls(given[0], dict(given[1]), label)
+        if isinstance(given, str):
+            name, bracket, rest = given.partition("(")
+            return cls(name.strip(), _arguments(given, rest) if bracket else {}, label)
+        if not callable(given):
+            raise ValueError(
+                f"expected a name, or a class or function that builds one, got {given!r}"
+            )
+        return cls(given, {}, label)
+
+    def named(self, name: str) -> str:
+        """The label, or else the name with the arguments that are short."""
+        shown = [f"{k}={v}" for k, v in self.arguments.items() if isinstance(v, str | int | float)]
+        return str(self.label or name + f"({', '.join(shown)})" * bool(shown))
+
+
+class EnvMaker:
+    """Builds the env of a seed. One of ours gets that seed as its instance, unless it is fixed."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.arguments, self.table = entry.arguments, None
+        spec = find_env(entry.source) if isinstance(entry.source, str) else None
+        if spec is None:
+            self.make = _imported(entry.source)
+            name = getattr(self.make, "__name__", "env")
+        else:
+            creator: Any = spec.entry_point
+            creator = _portable(creator if callable(creator) else load_env_creator(creator))
+            self.make = functools.partial(gym.make, dataclasses.replace(spec, entry_point=creator))
+            name = spec.name if spec.namespace == "fedgym" else spec.id
+        self.varies = spec is not None and spec.namespace == "fedgym"
+        self.label = entry.named(name)
+        env = self(0)
+        if not isinstance(env, gym.Env):
+            raise ValueError(f"it must build a Gymnasium env, got {env!r}")
+        self.settings = {"name": spec.id if spec else described(self.make), "label": self.label}
+        self.settings["arguments"] = described(self.arguments)
+        if hasattr(core := env.unwrapped, "site_of_row"):
+            # A table is read once and sent along, so that workers need no shared disk.
+            self.table, self.arguments = env, {}
+            parts = [getattr(core, name) for name in ("contexts", "answers", "site_of_row")]
+            self.settings["contents"] = joblib.hash(parts)
+
+    @property
+    def sites(self) -> list[Any]:
+        return [] if self.table is None else self.table.get_wrapper_attr("sites")
+
+    def __call__(self, seed: int) -> Any:
+        if self.table is not None:
+            return copy.deepcopy(self.table)
+        return self.make(**({"instance_seed": seed} if self.varies else {}) | self.arguments)
+
+
+class AgentMaker:
+    """Builds the agent of an env and a seed. One that takes no `n_agents` plays every episode."""
+
+    def __init__(self, entry: Entry) -> None:
+        arguments, source = dict(entry.arguments), entry.source
+        entry = Entry(source, arguments, arguments.pop("label", entry.label))
+        self.arguments, self.make = arguments, _find_agent(source)
+        inner = getattr(self.make, "func", self.make)
+        name = source.upper() if inner is sb3_model else getattr(inner, "__name__", "agent")
+        self.label = entry.named(name)
+        self.settings = {"name": described(self.make), "label": self.label}
+        self.settings["arguments"] = described(arguments)
+
+    def __call__(self, env: Any, n_agents: int, seed: int) -> Any:
+        accepted = set(inspect.signature(self.make).parameters)
+        if inspect.isclass(self.make):  # a subclass may hand **options on to its base
+            for base in self.make.__mro__[:-1]:
+                parameters = inspect.signature(base).parameters
+                accepted |= set(parameters)
+                if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
+                    break
+        offered = {"n_agents": n_agents, "seed": seed}
+        return self.make(env, **{k: offered[k] for k in accepted & set(offered)} | self.arguments)
+
+
+def find_env(name: str) -> Any:
+    """The spec of a registered env in any letter case, or None for an import path."""
+    module, _, name = name.rpartition(":")
+    if module and hasattr(_imported(module), name):
+        return None
+    return registry.env_spec(name)
+
+
+def described(value: Any) -> Any:
+    """Plain data that stays the same from one process to the next while `value` does."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if abs(value) < float("inf") else str(value)
+    if isinstance(value, list | tuple):
+        return [described(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): described(item) for key, item in value.items()}
+    if isinstance(value, functools.partial):
+        return described([value.func, value.args, value.keywords])
+    if inspect.isclass(value) or inspect.isfunction(value):
+        # Our own modules may move between releases, and old results must still be resumed.
+        home = "fedgym" if value.__module__.startswith("fedgym.") else value.__module__
+        return f"{home}:{value.__qualname__}"
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return described([type(value), fields])
+    return str(value) if isinstance(value, Path) else f"{type(value).__name__} {joblib.hash(value)}"
+
+
+def _find_agent(source: Any) -> Callable[..., Any]:
+    if not isinstance(source, str) or ":" in source or "." in source:
+        return _imported(source)
+    if source.upper() in ALGORITHMS:
+        checks.require("stable_baselines3", "sb3")
+        return functools.partial(sb3_model, source.upper())
+    return registry.agent_class(source, also=ALGORITHMS)
+
+
+def _imported(source: Any) -> Any:
+    """What "package.module:name" stands for. The working directory is searched too."""
+    if isinstance(source, str):
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        try:
+            source = pkgutil.resolve_name(source)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ValueError(f"cannot import {source!r}: {error}") from error
+    return _portable(source)
+
+
+def _portable(thing: Any) -> Any:
+    """Have the user's own module sent along to workers, which may not be able to import it."""
+    module = inspect.getmodule(getattr(thing, "func", thing))
+    file = getattr(module, "__file__", None)
+    installed = file is None or "-packages" in file or file.startswith(sys.base_prefix + "/lib")
+    if module and not installed and module.__name__.split(".")[0] not in ("fedgym", "__main__"):
+        cloudpickle.register_pickle_by_value(module)
+    return thing
+
+
+def _arguments(text: str, inside: str) -> dict[str, Any]:
+    """Keywords whose values are Python literals or bare words. Nothing is evaluated."""
+    words = {"true": True, "false": False, "none": None, "inf": float("inf")}
+    try:
+        call: Any = ast.parse(f"f({inside}", mode="eval").body
+        if call.args:
+            raise ValueError
+        return {
+            each.arg: words.get(each.value.id.lower(), each.value.id)
+            if isinstance(each.value, ast.Name)
+            else ast.literal_eval(each.value)
+            for each in call.keywords
+        }
+    except (SyntaxError, ValueError, AttributeError):
+        raise ValueError(
+            f"arguments are written as Name(alpha=1, functions=kernel, label='My text'), got {text!r}"
+        ) from None

@@ -1,0 +1,60 @@
+"""The paper's Table 1, measured: regret and messages on linear and nonlinear problems."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fedgym.experiments.comparing import Comparison, compare
+from fedgym.experiments.sb3 import ALGORITHMS
+from fedgym.experiments.tuned import tuned_settings
+
+
+class Family(NamedTuple):
+    envs: list[str]
+    episodes: int
+    paper: str
+    baselines: tuple[str, ...]
+
+    def agents(self, episodes: int) -> dict[str, tuple[str, dict[str, Any]]]:
+        """Each label's agent and its arguments, before tuning."""
+        classes = ("linear", "quadratic")
+        ours = {f"{self.paper}, {each}": (self.paper, {"functions": each}) for each in classes}
+        budget = {"total_episodes": episodes}  # their thresholds depend on it
+        return ours | {
+            name: (name, budget if name in ("DisLinUCB", "CoopLSVI") else {})
+            for name in (*self.baselines, *ALGORITHMS)
+        }
+
+
+FAMILIES = {
+    "arms": Family(
+        ["LinearBandit", "QuadraticBandit"],
+        5000,
+        "AsyncNLinUCB",
+        ("FedLinUCB", "AsyncLinUCB", "DisLinUCB", "LinUCB"),
+    ),
+    "episodic": Family(
+        ["LinearMDP", "QuadraticMDP"],
+        1000,
+        "AsyncNLSVIUCB",
+        ("AsyncCoopLSVIUCB", "CoopLSVI", "LSVIUCB"),
+    ),
+}
+
+
+def table1(out: Path, quick: bool) -> list[Comparison]:
+    comparisons = []
+    for name, family in FAMILIES.items():
+        episodes = family.episodes // (50 if quick else 1)
+        agents = {
+            label: (
+                source,
+                arguments | ({} if source in ALGORITHMS else tuned_settings(name, label)),
+            )
+            for label, (source, arguments) in family.agents(episodes).items()
+        }
+        agents["random"] = "RandomAgent", {}
+        seeds = 1 if quick else 10
+        comparisons.append(
+            compare(family.envs, agents, episodes=episodes, seeds=seeds, out=out / name)
+        )
+    return comparisons

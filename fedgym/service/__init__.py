@@ -1,0 +1,1 @@
+"""The same clients and server, over a network."""

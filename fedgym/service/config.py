@@ -1,0 +1,75 @@
+"""team.toml: which algorithm to serve, and on what task."""
+
+import inspect
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from fedgym import registry
+from fedgym.agents.functions import NAMED
+from fedgym.core import checks
+from fedgym.core.files import read_toml
+from fedgym.core.task import Task
+
+SERVED = ("AsyncNLinUCB", "AsyncNLSVIUCB", "FedLinUCB", "AsyncCoopLSVIUCB")
+OBSERVATIONS = ("arm_dim", "n_features", "n_states")
+TASK_KEYS = ("n_actions", *OBSERVATIONS, "horizon", "reward_range", "discount", "input_norm")
+
+
+class Config(NamedTuple):
+    agent: str
+    task: Task
+    arguments: dict[str, Any]
+    problem: dict[str, Any]  # the env or the task, as the file gives it
+
+
+def read_config(path: Path) -> Config:
+    document = read_toml(path)
+    cls = registry.agent_class(document.pop("agent", None))
+    if cls.__name__ not in SERVED:
+        raise ValueError(
+            f"{cls.__name__} cannot be served: over a network a site starts every exchange, and "
+            f"acts on its last download in between. That fits {', '.join(SERVED)}"
+        )
+    problem = {key: document.pop(key) for key in ("env", "env_args", "task") if key in document}
+    accepted = list(inspect.signature(cls).parameters)[1:]
+    checks.known_keys(str(path), document, ["agent", "env", "env_args", "task", "args", *accepted])
+    nested = document.pop("args", {})
+    checks.known_keys("args", nested, accepted)
+    arguments = document | nested
+    if (
+        not isinstance(functions := arguments.get("functions", "linear"), str)
+        or functions not in NAMED
+    ):
+        raise ValueError(
+            f"functions={functions!r} cannot be served: no code crosses the wire, so the class "
+            f"must be one of {', '.join(NAMED)}"
+        )
+    if ("env" in problem) == ("task" in problem):
+        raise ValueError(f'{path} must have either env = "..." or a table [task]')
+    if "task" in problem:
+        return Config(cls.__name__, _described(problem["task"]), arguments, problem)
+    spec, given = registry.env_spec(str(problem["env"])), problem.get("env_args", {})
+    try:
+        env = gym.make(spec, **given)
+    except TypeError as error:
+        raise ValueError(f"env_args: {str(error).split(' was raised from')[0]}") from error
+    return Config(cls.__name__, Task.from_env(env), arguments, {"env": spec.id, "env_args": given})
+
+
+def _described(table: Any) -> Task:
+    checks.known_keys("task", table, TASK_KEYS)
+    rest = dict(table)
+    n_actions = checks.integer("task.n_actions", rest.pop("n_actions", None), high=10**6)
+    kinds = [key for key in OBSERVATIONS if key in rest]
+    if len(kinds) != 1:
+        raise ValueError(f"task must have exactly one of {', '.join(OBSERVATIONS)}, got {kinds}")
+    size = checks.integer(f"task.{kinds[0]}", rest.pop(kinds[0]), high=10**7 // n_actions)
+    if kinds == ["arm_dim"]:
+        rest["arm_dim"], size = size, size * n_actions
+    shown: gym.Space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float64)
+    if kinds == ["n_states"]:
+        shown = gym.spaces.Discrete(size)
+    return Task(shown, gym.spaces.Discrete(n_actions), **rest)

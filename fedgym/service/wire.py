@@ -1,0 +1,129 @@
+"""What crosses the network, and the checks that an upload must pass."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fedgym import registry
+from fedgym.agents import checkpoints
+from fedgym.agents.traffic import size_of
+from fedgym.agents.ucb.data import Data, Moments, Transitions
+from fedgym.agents.ucb.layout import Arms
+from fedgym.agents.ucb.space import FunctionSpace
+from fedgym.agents.ucb.team import FrozenTeam
+from fedgym.core import codec
+from fedgym.core.checks import LARGEST
+
+FORMAT, VERSION = "fedgym message", 1
+MAX_UPLOAD = 64 * 2**20
+MAX_COUNT = 10**9  # samples in one upload
+LARGEST_SUM = 1e150
+
+
+def encode(tree: Any) -> bytes:
+    return codec.encode(FORMAT, VERSION, tree)
+
+
+def decode(content: bytes) -> Any:
+    return codec.decode(FORMAT, VERSION, content)
+
+
+def describe(team: FrozenTeam) -> dict[str, Any]:
+    """All that a site needs to build the same client."""
+    return {
+        "agent": type(team).__name__,
+        "task": team.task,
+        "arguments": team.arguments,
+        "functions": checkpoints.snapshot(team.functions),
+    }
+
+
+def build(description: dict[str, Any]) -> FrozenTeam:
+    team = registry.agent_class(description["agent"])(
+        description["task"], **description["arguments"]
+    )
+    checkpoints.restore(team.functions, description["functions"])
+    return team
+
+
+def upload_limit(space: FunctionSpace) -> int:
+    """In bytes. A large model's Gram matrices must fit, since they cannot be split."""
+    grams = 8 * space.layout.heads * (space.n_features + 100) ** 2
+    return max(MAX_UPLOAD, 2 * grams * space.sums_up)
+
+
+def pieces(data: Data, limit: int) -> Iterator[Data]:
+    """`data` in parts of at most half the limit."""
+    if isinstance(data, Moments):
+        yield data
+        return
+    rows = max(1, len(data.step) * (limit // 2) // size_of(data))
+    for start in range(0, len(data.step), rows):
+        yield data[start : start + rows]
+
+
+def check_upload(data: Any, space: FunctionSpace) -> None:
+    if type(data) is Transitions:
+        _check_transitions(data, space)
+    elif type(data) is Moments and space.sums_up:
+        _check_moments(data, space)
+    else:
+        expected = "Transitions" + " or Moments" * space.sums_up
+        raise ValueError(f"data must be {expected}, got {type(data).__name__}")
+    _check("reward_range", data.reward_range, (2,), np.float64)
+    if (data.count % 1).any() or not 1 <= data.count.sum() <= MAX_COUNT:
+        raise ValueError(f"count must be whole numbers that sum to between 1 and {MAX_COUNT:,}")
+
+
+def _check_transitions(data: Transitions, space: FunctionSpace) -> None:
+    layout, n = space.layout, np.size(data.step)
+
+    def check_states(name: str, size: int) -> None:
+        values = getattr(data, name)
+        if layout.n_states:
+            return _check(name, values, (n,), np.int64, 0, layout.n_states - 1)
+        _check(name, values, (n, size), np.float64)
+        if not isinstance(layout, Arms):
+            labels, sizes = values[:, layout.sizes > 0], layout.sizes[layout.sizes > 0]
+            if (labels != np.floor(labels) % sizes).any():
+                raise ValueError(f"{name} has a discrete entry outside its space")
+
+    _check("step", data.step, (n,), np.int64, 0, space.n_stages - 1)
+    _check("action", data.action, (n,), np.int64, 0, layout.n_actions - 1)
+    _check("count", data.count, (n,), np.float64, 1, MAX_COUNT)
+    _check("reward", data.reward, (n,), np.float64, -LARGEST * MAX_COUNT, LARGEST * MAX_COUNT)
+    check_states("place", layout.row_size)
+    if space.bandit:
+        if any(part is not None for part in (data.following, data.alive, data.legal)):
+            raise ValueError("following, alive and legal must be null for a bandit")
+        return
+    check_states("following", len(layout.sizes))
+    _check("alive", data.alive, (n,), np.bool_)
+    if data.legal is not None:
+        _check("legal", data.legal, (n, layout.n_actions), np.bool_)
+
+
+def _check_moments(data: Moments, space: FunctionSpace) -> None:
+    heads, d = space.layout.heads, space.n_features
+    _check("count", data.count, (heads,), np.float64, 0, MAX_COUNT)
+    for name, shape in (("grams", (d, d)), ("moments", (d,))):
+        parts = getattr(data, name)
+        if not isinstance(parts, tuple) or len(parts) != heads:
+            raise ValueError(f"{name} must be a tuple of {heads} arrays")
+        for part in parts:
+            _check(name, part, shape, np.float64, -LARGEST_SUM, LARGEST_SUM)
+    for gram in data.grams:
+        slack = 1e-8 * abs(gram.trace())
+        if np.abs(gram - gram.T).max() > slack or np.linalg.eigvalsh(gram)[0] < -slack:
+            raise ValueError("grams must be symmetric and positive semidefinite")
+
+
+def _check(
+    name: str, array: Any, shape: Any, dtype: Any, low: float = -LARGEST, high: float = LARGEST
+) -> None:
+    if not isinstance(array, np.ndarray) or array.shape != shape or array.dtype != dtype:
+        found = f"{array.dtype} {array.shape}" if isinstance(array, np.ndarray) else "no array"
+        raise ValueError(f"{name} must be {np.dtype(dtype)} of shape {shape}, got {found}")
+    if not ((low <= array) & (array <= high)).all():
+        raise ValueError(f"{name} must be finite and between {low:g} and {high:g}")
