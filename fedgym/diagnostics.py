@@ -109,7 +109,7 @@ class Monitor:
 
     @property
     def width_sum(self) -> Array:
-        """The running Σ width² of Lemma 6.2. It grows as (dimension)·log T for a class that fits."""
+        """The running Σ width² of Lemma 6.2. It grows as the dimension times log T."""
         return np.cumsum(self.squared_widths)
 
     @property

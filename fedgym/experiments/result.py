@@ -59,6 +59,7 @@ class Result:
 class Ledger:
     """Collects a run's episodes, tells what is left of its budget, and shows progress."""
 
+    QUIET_SECONDS = 2  # a shorter run shows no bar
     _CHUNK = 4096  # single episodes are turned into arrays this many at a time
 
     def __init__(self, episodes: int | None, steps: int | None, progress: bool = True) -> None:
@@ -71,7 +72,7 @@ class Ledger:
             total=steps if self._by_steps else episodes,
             unit=" steps" if self._by_steps else " episodes",
             disable=None if progress else True,  # None: only in a terminal
-            delay=2,
+            delay=self.QUIET_SECONDS,
             leave=False,
         )
 

@@ -4,6 +4,8 @@ import contextlib
 import sys
 from typing import Any
 
+from gymnasium import spaces
+
 from fedgym.agents.base import Agent, Member
 from fedgym.core import checks
 from fedgym.core.task import Task, time_limit
@@ -14,6 +16,8 @@ from fedgym.experiments.result import Ledger, Result
 from fedgym.experiments.stepping import play_by_steps, play_together, size_of_team
 from fedgym.wrappers.schedules import Schedule, ScheduleLike
 from fedgym.wrappers.seats import EnvLike, Seats
+
+COUNTED = (spaces.Discrete, spaces.MultiDiscrete)
 
 
 def run(
@@ -79,7 +83,8 @@ def _episodes_in(steps: int | None, seats: Seats) -> int | None:
 def _check_spaces(agent: Agent, seats: Seats) -> None:
     for name in ("observation_space", "action_space"):
         expected, found = getattr(agent.task, name), getattr(seats.envs[0], name)
-        if expected.shape != found.shape or (name == "action_space" and expected != found):
+        # Another table or noise level moves a Box's bounds, which agents do not rely on.
+        if expected.shape != found.shape or (isinstance(expected, COUNTED) and expected != found):
             raise ValueError(f"the agent was made for the {name} {expected}, but env has {found}")
 
 

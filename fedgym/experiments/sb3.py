@@ -61,7 +61,7 @@ class Recorder(gym.Wrapper):
         super().__init__(env)
         self.ledger, self.seats = ledger, seats
 
-    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
         self.total = self.regret = 0.0
         self.length = 0
         return self.seats.reset(0)
@@ -82,7 +82,7 @@ class ShowFeatures(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.ObservationWrapper.__init__(self, env)
-        self.features: Any = Task.from_env(env).features
+        self.features = np.asarray(Task.from_env(env).features)
         size = gym.spaces.flatdim(env.observation_space) + self.features[0].size
         bound = max(1.0, np.abs(self.features).max())
         self.observation_space = gym.spaces.Box(-bound, bound, (size,), np.float32)

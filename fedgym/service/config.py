@@ -14,6 +14,7 @@ from fedgym.core.files import read_toml
 from fedgym.core.task import Task
 
 SERVED = ("AsyncNLinUCB", "AsyncNLSVIUCB", "FedLinUCB", "AsyncCoopLSVIUCB")
+PROBLEM_KEYS: tuple[str, ...] = ("env", "env_args", "task")
 OBSERVATIONS = ("arm_dim", "n_features", "n_states")
 TASK_KEYS = ("n_actions", *OBSERVATIONS, "horizon", "reward_range", "discount", "input_norm")
 
@@ -33,9 +34,9 @@ def read_config(path: Path) -> Config:
             f"{cls.__name__} cannot be served: over a network a site starts every exchange, and "
             f"acts on its last download in between. That fits {', '.join(SERVED)}"
         )
-    problem = {key: document.pop(key) for key in ("env", "env_args", "task") if key in document}
+    problem = {key: document.pop(key) for key in PROBLEM_KEYS if key in document}
     accepted = list(inspect.signature(cls).parameters)[1:]
-    checks.known_keys(str(path), document, ["agent", "env", "env_args", "task", "args", *accepted])
+    checks.known_keys(str(path), document, ["agent", *PROBLEM_KEYS, "args", *accepted])
     nested = document.pop("args", {})
     checks.known_keys("args", nested, accepted)
     arguments = document | nested

@@ -25,6 +25,8 @@ class AsyncParticipation(SeatedEnv, AECEnv):
             turns as their rows come.
     """
 
+    agent_selection: str
+
     def __init__(
         self,
         env: EnvLike,
@@ -47,7 +49,7 @@ class AsyncParticipation(SeatedEnv, AECEnv):
         self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
         self.terminations = dict.fromkeys(self.agents, False)
         self.truncations = dict.fromkeys(self.agents, False)
-        self.infos = {agent: {} for agent in self.agents}
+        self.infos: dict[str, dict[str, Any]] = {agent: {} for agent in self.agents}
         # Until it plays, an agent is shown an arbitrary point of the space, not another's data.
         blank = copy.deepcopy(self.observation_space(self.agents[0]))
         blank.seed(0)

@@ -76,7 +76,7 @@ class Finite(LeastSquares):
         def best(moment: Array) -> Weights:
             losses = squares - 2 * moment
             first = np.argmax(losses <= losses.min() + 1e-12 * squares.max())
-            return Weights(np.eye(1, len(gram), first)[0])
+            return Weights(np.eye(1, len(gram), int(first))[0])
 
         return best, Disagreement((self.ridge + distances) ** -0.5)
 

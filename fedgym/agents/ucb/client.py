@@ -24,6 +24,9 @@ class Client:
     """
 
     saved = ("policy", "ties", "rows", "parts", "spent", "episodes", "step", "joined")
+    rows: list[tuple[Any, ...]]
+    parts: list[Data]
+    _scored: tuple[Any, Any]  # what `act` last saw, and the widths there
 
     def __init__(self, space: FunctionSpace, policy: Policy, rng: np.random.Generator) -> None:
         self.space, self.policy, self.ties = space, policy, Stream(rng)
@@ -77,11 +80,10 @@ class Client:
         self.clear()
 
     def clear(self) -> None:
-        self.rows: list[tuple[Any, ...]] = []
-        self.parts: list[Data] = []
+        self.rows, self.parts = [], []
         self.spent = np.zeros(self.space.n_stages)
         self.episodes = 0
-        self._scored: tuple[Any, Any] = None, None
+        self._scored = None, None
 
     def stage_of(self, x: Array) -> int:
         horizon = self.space.n_stages

@@ -39,9 +39,8 @@ class Transitions(Record):
         return list(vars(self).values())[1:]
 
     def __getitem__(self, rows: Any) -> "Transitions":
-        return Transitions(
-            self.reward_range, *(c if c is None else c[rows] for c in self.columns())
-        )
+        columns: list[Any] = [c if c is None else c[rows] for c in self.columns()]
+        return Transitions(self.reward_range, *columns)
 
     def by_step(self, horizon: int) -> list["Transitions"]:
         if horizon == 1:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgym.agents.functions.base import Constant
+from fedgym.agents.functions.base import Constant, Oracle
 from fedgym.agents.ucb.data import Data, Moments, Transitions, run_starts
 from fedgym.agents.ucb.layout import Scaling
 from fedgym.agents.ucb.policy import Policy, Stage
@@ -138,8 +138,9 @@ class Regression:
 
         self.heads = list(space.by_head(action))
         self.samples = tuple(float(self.counts[own].sum()) for own in self.heads)
-        self.oracles: list[Callable[[Array, Any], Any]] = []
+        self.oracles: list[Oracle] = []
         self.widths: list[Any] = []
+        oracle: Oracle
         for head, own in enumerate(self.heads):
             if not self.samples[head]:
                 oracle, width = (lambda *_: Constant(functions.prior())), planner.no_width
@@ -147,7 +148,7 @@ class Regression:
                 oracle, width = (lambda _, last: last), settled.widths[head]
             else:
                 features = space.features(layout.played(place[own], action[own]), scaling)
-                oracle, width = functions.oracle(features, self.counts[own])  # type: ignore[assignment]
+                oracle, width = functions.oracle(features, self.counts[own])
             self.oracles.append(oracle)
             self.widths.append(width)
 

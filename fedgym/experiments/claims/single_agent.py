@@ -1,5 +1,6 @@
 """Q-learning is not minimax-optimal, and over-estimation is why."""
 
+import functools
 from typing import Any
 
 import gymnasium as gym
@@ -32,14 +33,14 @@ HORIZONS = (5, 10, 20, 40, 80)
 def minimax(quick: bool) -> Report:
     samples, seeds = (100_000, 20) if quick else (1_000_000, 200)
     errors, frame = grid(
-        lambda *point: _squared_error(*point, samples),
+        functools.partial(_squared_error, samples=samples),
         ["squared_error"],
         method=list(METHODS),
         horizon=HORIZONS,
         seed=range(seeds),
     )
     figure, (axes,) = panels(size=(5, 3.6))
-    expected = ("4", 3.7, 4.3), ("3, once an epoch fits in the budget",), ("3", 2.7, 3.3)
+    expected: Any = ("4", 3.7, 4.3), ("3, once an epoch fits in the budget",), ("3", 2.7, 3.3)
     findings = []
     for method, runs, theory in zip(METHODS, errors, expected, strict=True):
         findings.append(Finding(f"power of 1/(1−γ), {method}", *slope(HORIZONS, runs), *theory))
@@ -53,7 +54,7 @@ def overestimation(quick: bool) -> Report:
     steps, seeds = (20_000, 40) if quick else (100_000, 1000)
     names = ["QLearning", "DoubleQLearning"]
     biases, frame = grid(
-        lambda name, seed: _biases(name, seed, steps),
+        functools.partial(_biases, steps=steps),
         ["bias_two_actions", "bias_one_action"],
         method=names,
         seed=range(seeds),

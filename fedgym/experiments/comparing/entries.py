@@ -194,5 +194,5 @@ def _arguments(text: str, inside: str) -> dict[str, Any]:
         }
     except (SyntaxError, ValueError, AttributeError):
         raise ValueError(
-            f"arguments are written as Name(alpha=1, functions=kernel, label='My text'), got {text!r}"
+            f"arguments are written as Name(alpha=1, functions=kernel, label='Text'), got {text!r}"
         ) from None

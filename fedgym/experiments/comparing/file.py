@@ -10,7 +10,7 @@ from fedgym.core.files import read_toml
 from fedgym.experiments.comparing.entries import Entry
 
 KEYS = ("env", "agent", "episodes", "steps", "seeds", "n_agents", "schedule", "out")
-ENTRY_KEYS = ("name", "label", "args", "grid")
+UNSET: dict[str, Any] = {"name": None, "label": "", "args": {}, "grid": {}}
 MAX_COMBINATIONS = 10_000
 
 
@@ -35,9 +35,9 @@ def _entries(kind: str, tables: Any) -> list[Entry]:
     for number, table in enumerate(tables if isinstance(tables, list) else [tables]):
         where = f"{kind}[{number}]"
         table = {"name": table} if isinstance(table, str) else table
-        checks.known_keys(where, table, ENTRY_KEYS)
-        table = {"name": None, "label": "", "args": {}, "grid": {}} | table
-        for key, expected in zip(ENTRY_KEYS, (str, str, dict, dict), strict=True):
+        checks.known_keys(where, table, UNSET)
+        table = UNSET | table
+        for key, expected in zip(UNSET, (str, str, dict, dict), strict=True):
             if not isinstance(table[key], expected):
                 wanted = "text" if expected is str else "a table"
                 raise ValueError(f"{where}.{key} must be {wanted}, got {table[key]!r}")
