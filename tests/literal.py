@@ -52,7 +52,9 @@ def algorithm_2(env, schedule, features, horizon, alpha, beta, ridge, seed):
             (_, following), reward, *_ = env.step(actions[-1])
             local[m].append((h, features[s][actions[-1]], reward, following))
             s = following
-        spent = [sum(held[m][h][1](x) ** 2 for i, x, *_ in local[m] if i == h) for h in range(horizon)]
+        spent = [
+            sum(held[m][h][1](x) ** 2 for i, x, *_ in local[m] if i == h) for h in range(horizon)
+        ]
         if max(spent) >= alpha:  # line 10
             server, local[m], stages = server + local[m], [], []
             for h in reversed(range(horizon)):  # lines 15 to 18

@@ -133,7 +133,9 @@ def test_predict_is_batched_greedy_and_changes_nothing():
     batch = np.array([env.reset()[0] for _ in range(50)])
     actions, state = team.predict(batch)
     assert state is None
-    assert np.mean(actions == (batch.reshape(50, 20, 10) @ env.unwrapped.theta).argmax(axis=1)) > 0.8
+    assert (
+        np.mean(actions == (batch.reshape(50, 20, 10) @ env.unwrapped.theta).argmax(axis=1)) > 0.8
+    )
     assert team.predict(batch[0])[0].shape == ()
     assert play(team, env, 50) == play(twin, env, 50)
 
@@ -199,7 +201,9 @@ def test_the_kernel_class_does_not_care_about_units():
     results = []
     for scale in ([1, 1, 1, 1], [1024, 1 / 4096, 1, 64]):
         shown = spaces.Box(-np.inf, np.inf, (4,), np.float64)
-        env = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), np.array(scale).__mul__, shown)
+        env = gym.wrappers.TransformObservation(
+            gym.make("CartPole-v1"), np.array(scale).__mul__, shown
+        )
         agent = AsyncNLSVIUCB(env, functions="kernel", discount=0.99, seed=0)
         results.append(fedgym.run(agent, env, episodes=8, seed=0))
     assert_same_result(*results)
@@ -212,7 +216,8 @@ def test_agents_never_read_the_regret():
 
     env = make("LinearMDP")
     honest, lied_to = (
-        fedgym.run(AsyncNLSVIUCB(env, seed=0), each, episodes=50, seed=0) for each in (env, Lying(env))
+        fedgym.run(AsyncNLSVIUCB(env, seed=0), each, episodes=50, seed=0)
+        for each in (env, Lying(env))
     )
     assert honest.returns == pytest.approx(lied_to.returns)
 

@@ -25,7 +25,10 @@ def talks(result):
 
 @pytest.mark.parametrize("functions", ["linear", "quadratic"])
 def test_algorithm_1_is_the_papers(functions):
-    env, embed = make("QuadraticBandit", dim=3, n_arms=4), lift if functions != "linear" else np.array
+    env, embed = (
+        make("QuadraticBandit", dim=3, n_arms=4),
+        lift if functions != "linear" else np.array,
+    )
 
     def arms_of(obs):
         return [embed(x) for x in obs.reshape(4, 3).astype(float)]
@@ -78,7 +81,12 @@ def test_mdp_baselines_that_always_share_are_one_pooled_agent(name, settings):
         (AsyncNLinUCB, "LinearBandit", {}, {"functions": Mean()}),
         (AsyncNLinUCB, "LogisticBandit", {}, {"functions": "logistic"}),
         (AsyncNLinUCB, "NeuralBandit", {"dim": 3}, {"functions": "kernel"}),
-        (AsyncNLinUCB, "DatasetBandit", {"data": clinic_table(), "label": "outcome", "site": "site"}, {}),
+        (
+            AsyncNLinUCB,
+            "DatasetBandit",
+            {"data": clinic_table(), "label": "outcome", "site": "site"},
+            {},
+        ),
         (AsyncNLSVIUCB, "QuadraticMDP", {}, {"functions": "quadratic"}),
         (AsyncNLSVIUCB, "RiverSwim", {"max_episode_steps": 7}, {"functions": "tabular"}),
         (AsyncNLSVIUCB, "CombinationLock", {"horizon": 3}, {}),
@@ -117,7 +125,9 @@ def test_the_right_class_and_cooperation_both_pay(name, cls, episodes):
 
 def test_messages_grow_slowly():
     env = make("LinearBandit")
-    messages = fedgym.run(AsyncNLinUCB(env, n_agents=8, seed=0), env, episodes=10**5, seed=0).messages
+    messages = fedgym.run(
+        AsyncNLinUCB(env, n_agents=8, seed=0), env, episodes=10**5, seed=0
+    ).messages
     assert messages[-1] < 2 * messages[10**4 - 1]
 
 
@@ -137,7 +147,9 @@ def test_digits():
     assert result.exchanges[-1] <= 600
 
 
-@pytest.mark.parametrize(("name", "functions"), [("RiverSwim", "tabular"), ("CombinationLock", "linear")])
+@pytest.mark.parametrize(
+    ("name", "functions"), [("RiverSwim", "tabular"), ("CombinationLock", "linear")]
+)
 def test_hard_exploration(name, functions):
     env = make(name)
     team = AsyncNLSVIUCB(env, n_agents=8, functions=functions, seed=0)
@@ -146,7 +158,9 @@ def test_hard_exploration(name, functions):
 
 
 def test_the_logistic_class_beats_the_linear_one_on_its_bandit():
-    both = [regret("LogisticBandit", AsyncNLinUCB, 5000, functions=f) for f in ("logistic", "linear")]
+    both = [
+        regret("LogisticBandit", AsyncNLinUCB, 5000, functions=f) for f in ("logistic", "linear")
+    ]
     assert both[0] < both[1]
 
 

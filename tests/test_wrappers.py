@@ -27,7 +27,9 @@ def test_pettingzoo_accepts_both_wrappers(env_id):
 
 
 def test_both_wrappers_are_in_pettingzoos_registry():
-    assert len(pettingzoo.make("aec", "fedgym/AsyncParticipation-v0", n_agents=3).possible_agents) == 3
+    assert (
+        len(pettingzoo.make("aec", "fedgym/AsyncParticipation-v0", n_agents=3).possible_agents) == 3
+    )
     assert pettingzoo.make("parallel", "fedgym/LockStep-v0").reset(seed=0)[0].keys() == {
         "agent_0",
         "agent_1",

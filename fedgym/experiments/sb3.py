@@ -27,6 +27,7 @@ def sb3_model(name: str, env: gym.Env, *, seed: int | None = None, **settings: A
     algorithm = getattr(checks.require("stable_baselines3", "sb3"), name)
     task = Task.from_env(env)
     settings = {"device": "cpu"} | tuned_settings(family_of(env), name) | settings
+    settings["policy_kwargs"] = dict(settings.get("policy_kwargs") or {})  # SB3 writes into it
     if task.discount is not None:
         settings.setdefault("gamma", task.discount)
     policy = "MultiInputPolicy" if isinstance(env.observation_space, gym.spaces.Dict) else None

@@ -34,15 +34,17 @@ class Neural(HeuristicWidth):
 
     Args:
         module: A torch module from inputs [n, d] to [n] or [n, 1] that ends in `nn.Linear`, or a
-            function of d that returns one. It is copied. By default, two hidden layers of ReLUs.
-        hidden: The size of the default module's layers.
+            function of d that returns one. It is copied. By default, a hidden layer of ReLUs.
+        hidden: The size of the default module's layer.
         steps: Of Adam, per fit.
+        penalty: On ‖weights‖², beside the sum of squared errors of targets scaled to size 1.
     """
 
     module: Any = None
     hidden: int = 64
     steps: int = 60
-    learning_rate: float = 0.005
+    learning_rate: float = 0.01
+    penalty: float = 1.5
 
     portable = True
     saved = ("initial",)
@@ -51,15 +53,13 @@ class Neural(HeuristicWidth):
         checks.integer("hidden", self.hidden, high=10_000)
         checks.integer("steps", self.steps)
         checks.number("learning_rate", self.learning_rate, ends="()")
+        checks.number("penalty", self.penalty)
 
     def prepare(self) -> None:
         with self._torch(0) as torch:
             nn, d, hidden = torch.nn, self.domain.dim, self.hidden
             if self.module is None:
-                layers = nn.Linear(d, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()
-                self.net = nn.Sequential(*layers, nn.Linear(hidden, 1))
-                for layer in layers[::2]:  # inputs have length 1, not entries of size 1
-                    nn.init.normal_(layer.weight, std=1.0 if layer is layers[0] else hidden**-0.5)
+                self.net = nn.Sequential(nn.Linear(d, hidden), nn.ReLU(), nn.Linear(hidden, 1))
             else:
                 built = self.module if isinstance(self.module, nn.Module) else self.module(d)
                 self.net = copy.deepcopy(built).float()
@@ -90,7 +90,8 @@ class Neural(HeuristicWidth):
                 x = torch.tensor(features[:, : self.domain.dim], dtype=torch.float32)
                 y = torch.tensor(targets / scale, dtype=torch.float32)
                 rows = torch.multinomial(torch.tensor(counts), self.steps * BATCH, replacement=True)
-                adam = torch.optim.Adam(self.net.parameters(), self.learning_rate, fused=True)
+                decay = 2 * self.penalty / counts.sum()
+                adam = torch.optim.Adam(self.net.parameters(), weight_decay=decay, fused=True)
                 for step, batch in enumerate(rows.split(BATCH)):
                     adam.param_groups[0]["lr"] = self.learning_rate * (1 - step / self.steps)
                     adam.zero_grad()

@@ -38,6 +38,8 @@ class Tabular(FunctionClass):
 
     def defaults(self) -> Defaults:
         domain = self.domain
+        if domain.discounted:  # the bonuses of 1/(1−γ) steps add up
+            return Defaults(alpha=1.0, beta=0.1, ridge=0.001)
         return Defaults(1 / domain.n_agents if domain.horizon == 1 else 1.0, beta=0.5, ridge=0.01)
 
     def model_size(self) -> int:

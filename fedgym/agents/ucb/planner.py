@@ -1,6 +1,6 @@
 """From data to an optimistic policy: eq. 5, and the backward pass of eqs. 9 and 11."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,12 +41,12 @@ class Planner:
             Stage((Constant(top),) * heads, (self.no_width,) * heads, (0.0,) * heads)
             for _, top in (self._value_range(rewards, h) for h in range(self.space.n_stages))
         )
-        return Policy(stages, self._beta(0, rewards), self.space.first_scaling, version=0)
+        return Policy(stages, self._beta(None), self.space.first_scaling, version=0)
 
     def plan(self, data: Data, last: Policy) -> Policy:
         """The policy for `data`, which holds all that `last` was fitted to."""
         rewards = self._reward_range(data)
-        beta = self._beta(data.samples, rewards)
+        beta = self._beta(data)
         if isinstance(data, Moments):
             return Policy((self._solve(data, last),), beta, last.scaling, last.version + 1)
         scaling = self._scaling(data, last.scaling)
@@ -105,10 +105,22 @@ class Planner:
         steps = self.space.n_stages - step if self.discount is None else 1 / (1 - self.discount)
         return (rewards * steps).tolist()
 
-    def _beta(self, samples: int, rewards: Array) -> float:
+    def _beta(self, data: Data | None) -> float:
         if self.beta is None:
-            return self.default_beta * float(np.abs(rewards).max())
+            return self.default_beta * self._reward_size(data)
+        samples = 0 if data is None else data.samples
         return checks.number("beta", self.beta(samples) if callable(self.beta) else self.beta)
+
+    def _reward_size(self, data: Data | None) -> float:
+        if (
+            self.discount is None
+            or self.layout.task.reward_range
+            or not isinstance(data, Transitions)
+        ):
+            return float(np.abs(self._reward_range(data)).max())
+        # A bonus is paid at every step. Sized by a rare prize, it would make idling pay best.
+        paid = np.abs(data.reward / data.count)[data.reward != 0]
+        return float(np.median(paid)) if len(paid) else 1.0
 
     def _scaling(self, data: Transitions, last: Scaling | None) -> Scaling | None:
         if last is None or not self.space.rescales:

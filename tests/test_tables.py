@@ -1,0 +1,149 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import clinic_table, make
+
+import fedgym
+from fedgym.agents import AsyncNLinUCB
+
+TABLE = clinic_table()
+TABLE.loc[3, "dose"] = TABLE.loc[4, "diet"] = None
+CSV = TABLE.to_csv(index=False)
+
+
+def read(data, label="outcome", **arguments):
+    core = make("DatasetBandit", data=data, label=label, **arguments).unwrapped
+    return core.contexts, core.answers, core.labels, core.site_of_row, core.sites
+
+
+def column(*cells, **arguments):
+    table = pd.DataFrame({"x": cells, "y": np.arange(len(cells)) % 2})
+    return read(table, "y", **arguments)[0]
+
+
+def test_numbers_are_standardised_and_categories_one_hot():
+    contexts, _, labels, _, sites = read(TABLE, site="site")
+    dose = (TABLE["dose"] - TABLE["dose"].mean()) / TABLE["dose"].std(ddof=0)
+    assert contexts[:, 0] == pytest.approx(dose.fillna(0), abs=1e-6)
+    assert contexts[:, 2:].tolist() == pd.get_dummies(TABLE["diet"]).to_numpy().tolist()
+    assert (labels, sites) == (["better", "NA"], ["NA", "São Paulo", "Zürich"])
+
+
+SAVED = {
+    "clean": CSV.encode(),
+    "semicolons": TABLE.to_csv(index=False, sep=";").encode(),
+    "tabs": TABLE.to_csv(index=False, sep="\t").encode(),
+    "decimal commas": TABLE.to_csv(index=False, sep=";", decimal=",").encode(),
+    "quoted decimal commas": TABLE.to_csv(index=False, decimal=",").encode(),
+    "byte-order mark": CSV.encode("utf-8-sig"),
+    "CRLF": CSV.replace("\n", "\r\n").encode(),
+    "blank rows": ("\n,,,,\n" + CSV.replace("\n", "\n\n,,,,\n", 5)).encode(),
+    "title": ("Outcomes by site, outcome\n\n" + CSV).encode(),
+    "index": TABLE.to_csv().encode(),
+    "spaces": CSV.replace(",", " , ").encode(),
+    "capitals": CSV.replace("outcome", "Outcome").replace("mixed", "Mixed", 3).encode(),
+    "markers": TABLE.to_csv(index=False).replace("\n,", "\nN/A,").encode(),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_a_file_as_people_save_it_reads_as_the_clean_table(content, tmp_path):
+    (path := tmp_path / "table.csv").write_bytes(content)
+    np.testing.assert_equal(read(path, site="site"), read(TABLE, site="site"))
+
+
+def test_parquet_excel_and_a_named_encoding(tmp_path):
+    TABLE.to_parquet(tmp_path / "t.parquet")
+    TABLE.to_excel(tmp_path / "t.xlsx", index=False, startrow=2)
+    TABLE.to_csv(tmp_path / "t.csv", index=False, encoding="cp1252")
+    for name in ("t.parquet", "t.xlsx", "t.csv"):
+        np.testing.assert_equal(read(str(tmp_path / name), encoding="cp1252"), read(TABLE))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CSV.encode("cp1252"), "encoding"),
+        (CSV.encode("utf-16"), "encoding"),
+        (b"", "empty"),
+        (b"dose,outcome\n", "no rows"),
+        (b"dose,outcome\n1,5,a\n2,5,b\n", "Expected 2 fields"),
+        (b"dose,dose,outcome\n1,2,a\n", "two columns"),
+        (b"dose,outcome\n1,a\n2,\n", "empty in 1 rows"),
+        (b"dose;result\n1;a\n", "'dose', 'result'; got 'outcome'"),
+        (b"outcome\na\nb\n", "a column to learn from"),
+    ],
+)
+def test_a_bad_file_gets_its_cause(content, cause, tmp_path):
+    (path := tmp_path / "table.csv").write_bytes(content)
+    with pytest.raises(ValueError, match=cause):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("1", "2", "unknown"),
+        ("5%", "7%", "9%"),
+        ("$1", "$2", "$3"),
+        ("1,200", "3,400", "5"),
+        ("1.5", "2,5", "3"),
+        ("1", "inf", "2"),
+        ("01/02/2024", "03/04/2024"),
+        ("a", "A", "b"),
+    ],
+)
+def test_a_column_is_never_guessed_at(cells):
+    with pytest.raises(ValueError, match="column 'x'"):
+        column(*cells)
+    assert column(*cells, categorical=["x"]).shape == (len(cells), len(cells))
+
+
+def test_other_spellings_of_numbers_and_dates():
+    assert column("1,200.5", "3", "40") == pytest.approx(column(1200.5, 3, 40))
+    assert column("TRUE", "false") == pytest.approx(column(True, False))
+    days = column(1, 13, 32)
+    assert column("2024-01-01", "2024-01-13", "2024-02-01") == pytest.approx(days)
+    assert column("01.01.2024", "13.01.2024", "01.02.2024") == pytest.approx(days)
+    assert column("1/1/2024", "1/13/2024", "2/1/2024") == pytest.approx(days)
+
+
+def test_ids_are_refused_before_they_fill_the_memory():
+    table = pd.DataFrame({"id": [f"p{i}" for i in range(20_000)], "x": 1.0, "y": [0, 1] * 10_000})
+    with pytest.raises(ValueError, match="is it an id"):
+        read(table, "id")
+    with pytest.raises(ValueError, match="drop="):
+        read(table, "y")
+    assert read(table, "y", drop="ID")[0].shape == (20_000, 1)
+
+
+class Spy:
+    def __init__(self):
+        self.seen = []
+
+    def act(self, obs):
+        self.seen.append(obs[0])
+        return 0
+
+    def observe(self, *step):
+        pass
+
+
+@pytest.mark.parametrize("site", [None, "site"])
+def test_each_row_goes_to_one_agent_once_a_pass(site):
+    table = TABLE.assign(dose=np.arange(120))
+    env, spies = (
+        make("DatasetBandit", data=table, label="outcome", site=site),
+        [Spy(), Spy(), Spy()],
+    )
+    result, core = fedgym.run(spies, env, episodes=240, seed=0), env.unwrapped
+    order = [core.contexts[:, 0].searchsorted(spies[m].seen.pop(0)) for m in result.agent]
+    assert sorted(order[:120]) == sorted(order[120:]) == list(range(120))
+    assert order[:120] != order[120:]
+    assert site is None or core.site_of_row[order].tolist() == result.agent.tolist()
+
+
+def test_a_team_must_have_an_agent_per_site():
+    env = make("DatasetBandit", data=TABLE, label="outcome", site="site")
+    with pytest.raises(ValueError, match="n_agents must be 3"):
+        fedgym.run(AsyncNLinUCB(env, n_agents=2), env, episodes=1)
