@@ -16,7 +16,8 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 bench: .venv/dev .venv-peers/ready
-	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/growth.py
 
 .venv/plain: pyproject.toml
 	$(PYTHON) -m venv .venv

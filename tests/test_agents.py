@@ -60,10 +60,10 @@ def test_an_unfit_env_is_refused():
 )
 def test_bad_input_leaves_the_agent_as_it_was(obs, action, reward, cause):
     agent = AsyncNLinUCB(arms_task(2, 1), seed=0)
-    before = pickle.dumps(agent)
+    before = pickle.dumps(agent._snapshot())
     with pytest.raises(ValueError, match=cause):
         agent.observe(obs, action, reward, obs, True, False)
-    assert pickle.dumps(agent) == before
+    assert pickle.dumps(agent._snapshot()) == before
 
 
 def test_a_failed_exchange_loses_nothing():

@@ -166,6 +166,7 @@ class Member:
 
     def __init__(self, team: Agent, index: int) -> None:
         self.team, self.index = team, index
+        self._last: tuple[Any, Any] = None, None  # the array last encoded, and what came of it
 
     def __repr__(self) -> str:
         return f"{self.team!r}[{self.index}]"
@@ -173,7 +174,7 @@ class Member:
     def act(self, obs: Any, action_mask: Any = None) -> int:
         """The action to play, among those that `action_mask` and the observation allow."""
         team = self.team
-        x = team.encoder.encode(obs)
+        x = self._encode(obs)
         legal = _some_action(team.encoder.legal(obs, x, action_mask))
         return team._act(self.index, x, legal) + team._first_action
 
@@ -189,7 +190,7 @@ class Member:
     ) -> None:
         """Learn from one step, which may start an exchange with the server."""
         team, encoder = self.team, self.team.encoder
-        x = encoder.encode(obs)
+        x = self._encode(obs)
         action = checks.integer("action", action, team._first_action, team._last_action)
         column = action - team._first_action
         legal = encoder.legal(obs, x)
@@ -222,6 +223,15 @@ class Member:
     def save(self, path: PathLike) -> None:
         """Save the whole team, which a member cannot go on without. Loading gives this member."""
         checkpoints.write(self.team, path, self.index)
+
+    def _encode(self, obs: Any) -> Array:
+        """`observe` is nearly always given what `act` just was, which is then checked once."""
+        if type(obs) is not np.ndarray or obs.dtype.hasobject:
+            return self.team.encoder.encode(obs)
+        key = obs.tobytes(), obs.dtype, obs.shape
+        if key != self._last[0]:
+            self._last = key, self.team.encoder.encode(obs)
+        return self._last[1]
 
 
 def _some_action(legal: Array | None) -> Array | None:

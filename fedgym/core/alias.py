@@ -34,8 +34,14 @@ def alias_table(probabilities: Array, outcomes: Array | None = None) -> AliasTab
     return AliasTable(mass, np.stack([own, other], axis=-1))
 
 
-def draw_outcome(table: AliasTable, row: Any, uniform: Any) -> Any:
-    """The outcome that a uniform number picks. Works on scalars, on arrays and under numba."""
+def whole(x: Any) -> Any:
+    """Rounded down. Python's own ints are several times quicker than NumPy's scalars."""
+    return x.astype(np.int64, copy=False) if isinstance(x, np.ndarray) else int(x)
+
+
+def draw_outcome(table: AliasTable, row: Any, uniform: Any, floor: Any = whole) -> Any:
+    """The outcome that a uniform number picks. Works on scalars and on arrays, and under numba
+    with `floor=int`."""
     scaled = uniform * table.thresholds.shape[1]
-    column = np.int64(scaled)
-    return table.outcomes[row, column, np.int64(scaled - column >= table.thresholds[row, column])]
+    column = floor(scaled)
+    return table.outcomes[row, column, floor(scaled - column >= table.thresholds[row, column])]

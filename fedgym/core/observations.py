@@ -31,6 +31,7 @@ class Encoder:
         self.n_actions = task.n_actions
         space = task.observation_space
         self.holds_mask = isinstance(space, spaces.Dict) and "action_mask" in space.spaces
+        self.never_masks = not self.holds_mask and task.action_mask is None
         self.leaves = [leaf for leaf in _leaves(space, ()) if leaf.path != ("action_mask",)]
         self.sizes = np.concatenate([leaf.sizes for leaf in self.leaves])
         self.n_states = count_states(self.sizes)
@@ -56,6 +57,8 @@ class Encoder:
 
     def legal(self, obs: Any, x: Array, action_mask: Any = None) -> Array | None:
         """The actions that the observation, the task and the caller all allow; None for all."""
+        if action_mask is None and self.never_masks:
+            return None
         allowed = None if self.task.action_mask is None else self.task.action_mask[self.state(x)]
         held = _part(obs, ("action_mask",), "observation") if self.holds_mask else None
         for given in (held, action_mask):

@@ -1,5 +1,6 @@
 """The base of every fedgym env: dynamics written once, for one state or a batch of them."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -149,7 +150,13 @@ def unit_vectors(
     rng: np.random.Generator, shape: tuple[int, ...], dtype: Any = np.float64
 ) -> Array:
     """Vectors along the last axis, uniform on the sphere."""
-    vectors = rng.standard_normal(shape, dtype=dtype)
+    # Box and Muller's Gaussians: vectorised, they come twice as fast as `standard_normal`'s.
+    size = math.prod(shape)
+    radii, angles = pairs = rng.random((2, -(-size // 2)), dtype)
+    radii, angles = np.sqrt(-np.log(radii + 1e-30)), angles * (2 * math.pi)
+    np.cos(angles, out=pairs[0]), np.sin(angles, out=pairs[1])
+    pairs *= radii
+    vectors = pairs.ravel()[:size].reshape(shape)
     lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
     vectors /= np.maximum(lengths, 1e-30)[..., None]
     return vectors

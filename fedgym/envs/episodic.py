@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fedgym.core import checks
+from fedgym.core.alias import whole
 from fedgym.core.checks import Array
 from fedgym.core.task import Task
 from fedgym.envs.base import Move, instance_generator, rotations, unit_vectors
@@ -155,7 +156,7 @@ class CombinationLock(EpisodicEnv):
 
     Dying pays 0.05 and surviving the last step pays 1. An observation is the step, then the
     hidden state as one of `dim` directions, rotated anew at each step, plus Gaussian noise.
-    A state here is the hidden state's number followed by that noise.
+    A state here is a row: the hidden state's number, the observation, and the last uniform draw.
     """
 
     DEAD = 2
@@ -177,7 +178,9 @@ class CombinationLock(EpisodicEnv):
         rewards = np.where(survives, 0.0, 0.05)
         rewards[:, self.DEAD] = 0
         rewards[-1][survives[-1]] = 1
-        self.directions = rotations(rng, horizon + 1, dim)[:, :3].reshape(-1, dim)
+        directions = rotations(rng, horizon + 1, dim)[:, :3].reshape(-1, dim)
+        hidden = np.arange(len(directions))
+        self.centres = np.column_stack([hidden, hidden // 3, directions, 0 * hidden])
 
         self.bound = 1 + 10 * self.noise_sd
         low = np.array([0] + [-self.bound] * dim, np.float32)
@@ -187,30 +190,22 @@ class CombinationLock(EpisodicEnv):
         super().__init__(transitions, rewards, np.array([0.5, 0.5, 0.0]), task=task, **options)
 
     def draw_starts(self, rng: np.random.Generator, n: int) -> Array:
-        return self._with_blur(super().draw_starts(rng, n), rng)
+        return self.centres[super().draw_starts(rng, n)] + self.draw_noise(rng, n)
 
     def draw_noise(self, rng: np.random.Generator, n: int) -> Array:
-        return self._with_blur(super().draw_noise(rng, n), rng)
+        blur = rng.standard_normal((n, self.dim)).clip(-9, 9)  # stays inside the Box
+        return np.column_stack([np.zeros((n, 2)), self.noise_sd * blur, rng.random(n)])
 
     def show(self, state: Array) -> Array:
-        hidden = np.int64(state.T[0])
-        obs = np.empty(state.shape, np.float32)
-        obs[..., 0], obs[..., 1:] = hidden // 3, self.directions[hidden] + state[..., 1:]
-        return obs
+        return state[..., 1:-1].astype(np.float32)
 
     def move(self, state: Array, action: Any, noise: Array) -> Move:
-        hidden, *outcome = super().move(np.int64(state.T[0]), action, noise.T[0])
-        following = noise.copy()
-        following[..., 0] = hidden
-        return Move(following, *outcome)
+        hidden, *outcome = super().move(whole(state.T[0]), action, noise.T[-1])
+        return Move(self.centres[hidden] + noise, *outcome)
 
     def describe(self, state: Array) -> str:
         step, hidden = self.pairs[int(state[0])]
         return f"step {step} of {self.horizon}, {'dead' if hidden == self.DEAD else 'alive'}"
-
-    def _with_blur(self, first: Array, rng: np.random.Generator) -> Array:
-        blur = rng.standard_normal((len(first), self.dim)).clip(-9, 9)  # stays inside the Box
-        return np.column_stack([first, self.noise_sd * blur])
 
 
 def _checked_horizon(horizon: int, n_states: int, n_actions: int) -> int:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgym.core.alias import alias_table, draw_outcome
+from fedgym.core.alias import alias_table, draw_outcome, whole
 from fedgym.core.checks import Array
 from fedgym.core.task import Task
 from fedgym.envs.base import BatchEnv, Move
@@ -43,13 +43,13 @@ class FiniteEnv(BatchEnv):
         return rng.choice(self.n_states, n, p=self.initial)
 
     def show(self, state: Any) -> Any:
-        return state + 0
+        return np.int64(state) + 0
 
     def legal(self, state: Any) -> Array | None:
         return None if self.task.action_mask is None else self.task.action_mask[state]
 
     def move(self, state: Any, action: Any, noise: Any) -> Move:
-        outcome = draw_outcome(self.dynamics, state * self.n_actions + action, noise)
+        outcome = whole(draw_outcome(self.dynamics, state * self.n_actions + action, noise))
         return Move(
             outcome % self.n_states,
             self.rewards[state, action],

@@ -16,7 +16,7 @@ from fedgym.experiments.result import Ledger
 from fedgym.experiments.stepping import plays_as
 from fedgym.wrappers.seats import Seats
 
-CHUNK = 2**16  # steps per compiled call
+CHUNK = 2**15  # steps per compiled call
 UNLIMITED = 2**62
 
 

@@ -51,6 +51,7 @@ class RemoteAgent(Agent):
 
     Attributes:
         site: The name that the token belongs to.
+        local: The team as one process would build it, of which only a client is used.
         uploads: Those that have an id and no reply yet. They are sent again unchanged, so that
             the server knows a retry.
     """
@@ -58,10 +59,10 @@ class RemoteAgent(Agent):
     def __init__(self, link: Link, journal: Journal, seed: int | None, index: int) -> None:
         self.link, self.journal, self.closed = link, journal, False
         self.about = self._meet()
-        self.team = wire.build(self.about)
-        super().__init__(self.team.task, 1, seed)
-        self.site, self.looks_ahead = self.about["site"], self.team.looks_ahead
-        self.client = client = self.team.clients[0]
+        self.local = wire.build(self.about)
+        super().__init__(self.local.task, 1, seed)
+        self.site, self.looks_ahead = self.about["site"], self.local.looks_ahead
+        self.client = client = self.local.clients[0]
         client.ties = Stream(generator(self.seed, "ties", index))
         self.pause = self.quiet_until = 0.0
 
@@ -146,7 +147,7 @@ class RemoteAgent(Agent):
         client.store(step)
         ended = step.terminated or step.truncated or not self.looks_ahead
         due = ended and time.monotonic() >= self.quiet_until
-        if due and (self.uploads or self.team.trigger.fires(client)):
+        if due and (self.uploads or self.local.trigger.fires(client)):
             try:
                 self._deliver()
                 self.pause = 0.0
@@ -177,8 +178,8 @@ class RemoteAgent(Agent):
         self.client.step = 0
 
     def _values(self, index: int | None, x: Array, steps: Array) -> Array:
-        return self.team._values(0, x, steps)
+        return self.local._values(0, x, steps)
 
     @property
     def _counts_steps(self) -> bool:
-        return self.team._counts_steps
+        return self.local._counts_steps

@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -91,6 +91,10 @@ class FunctionClass(ABC):
     def oracle(self, features: Array, counts: Array) -> tuple[Oracle, Model]:
         """`fit` for any targets, and `width`. Override it to share work between them."""
         return lambda targets, _: self.fit(features, targets, counts), self.width(features, counts)
+
+    def coupling(self, widths: Sequence[Any]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+        """Turns the actions' separate fits into a joint one, where they share a part."""
+        return tuple
 
     def evaluate(self, fit: Any, features: Array) -> Array:
         return fit(features)

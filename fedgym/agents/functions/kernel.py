@@ -1,16 +1,20 @@
 """A Gaussian kernel, through random Fourier features."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fedgym.agents.functions.base import Complexity, Defaults
-from fedgym.agents.functions.least_squares import LeastSquares
+from fedgym.agents.functions.least_squares import Ellipsoid, LeastSquares, Weights
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.codec import storable
 from fedgym.core.randomness import generator
+
+SHARED_RIDGE = 0.001
 
 
 @storable
@@ -21,33 +25,58 @@ class Kernel(LeastSquares):
     k(x, x′) = 1 + slope²·x·x′ + exp(−‖x − x′‖²/2ℓ²), for inputs scaled to a length of about 1.
 
     Args:
-        n_waves: The number of Fourier features; by default 300, or 200 under a discount.
-        length_scale: ℓ.
+        n_waves: The number of Fourier features; by default 300, or 100 under a discount.
+        length_scale: ℓ; by default 1, or under a discount the dimension, from 2 to 4.
         slope: The weight of the linear part; by default 1, or 0 under a discount.
     """
 
     n_waves: int | None = None
-    length_scale: float = 1.0
+    length_scale: float | None = None
     slope: float | None = None
 
     unitless = True
-    saved = ("frequencies", "phases")
+    sweeps = 30
+    saved = ("frequencies", "phases", "slope")
 
     def __post_init__(self) -> None:
-        checks.number("length_scale", self.length_scale, ends="()")
         if self.n_waves is not None:
             checks.integer("n_waves", self.n_waves, high=10_000)
+        if self.length_scale is not None:
+            checks.number("length_scale", self.length_scale, ends="()")
         if self.slope is not None:
             checks.number("slope", self.slope)
 
     def prepare(self) -> None:
         domain = self.domain
-        n = self.n_waves or (200 if domain.discounted else 300)
-        self.slope = float(not domain.discounted) if self.slope is None else self.slope
+        n, length, slope = 300, 1.0, 1.0
+        if domain.discounted:  # few features resolve less detail in more dimensions
+            n, length, slope = 100, float(np.clip(domain.dim, 2, 4)), 0.0
+        n, length = self.n_waves or n, self.length_scale or length
+        self.slope = slope if self.slope is None else self.slope
         # A cosine and a sine of each frequency give every input features of the same length.
         pairs = generator(domain.seed, "kernel").standard_normal((domain.dim, -(-n // 2)))
-        self.frequencies = pairs.repeat(2, axis=1)[:, :n] / self.length_scale
+        self.frequencies = pairs.repeat(2, axis=1)[:, :n] / length
         self.phases = np.arange(n) % 2 * (math.pi / 2)
+
+    def coupling(self, widths: Sequence[Any]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+        """Under a discount, Q(s, a) = (θ + δ_a)·φ(s), with `ridge` on each δ_a and little on θ.
+
+        Values dwarf the gaps between actions. Fitted alone, an action's value is wild wherever
+        it has not been tried, and no bonus of a sensible size gets it tried there.
+        """
+        if not self.domain.discounted or len(widths) == 1:
+            return tuple
+        # An action's own fit is A⁻¹m. Pulled towards θ and not 0, it gains ridge·A⁻¹θ.
+        pulls = self.ridge * np.array([width.root @ width.root.T for width in widths])
+        evidence = self.ridge * (np.eye(self.n_features()) - pulls).sum(axis=0)
+        shared = Ellipsoid.of(evidence, SHARED_RIDGE)
+
+        def couple(fits: tuple[Any, ...]) -> tuple[Any, ...]:
+            own = np.array([getattr(fit, "theta", np.zeros(len(evidence))) for fit in fits])
+            theta = shared.solve(self.ridge * own.sum(axis=0)).theta
+            return tuple(map(Weights, own + pulls @ theta))
+
+        return couple
 
     def features(self, inputs: Array) -> Array:
         n = len(self.phases)
@@ -64,6 +93,8 @@ class Kernel(LeastSquares):
         return len(self.phases) + 1 + (self.domain.dim if self.slope else 0)
 
     def defaults(self) -> Defaults:
+        if self.domain.discounted:
+            return Defaults(alpha=1.0, beta=4.0, ridge=0.3)
         if self.domain.horizon > 1:
             return Defaults(alpha=5.0, beta=0.5, ridge=0.01)
         # Σ width² grows with the dimension, and few labels need little exploration.

@@ -30,7 +30,7 @@ class Weights(Record):
     theta: Array
 
     def __call__(self, features: Array) -> Array:
-        return features @ self.theta
+        return features.dot(self.theta)
 
 
 @storable
@@ -52,7 +52,7 @@ class Ellipsoid(Record):
         return cls(basis / np.sqrt(spectrum.clip(0) + ridge))
 
     def __call__(self, features: Array) -> Array:
-        whitened = features @ self.root
+        whitened = features.dot(self.root)
         return np.sqrt(np.vecdot(whitened, whitened))
 
     def solve(self, moment: Array) -> Weights:

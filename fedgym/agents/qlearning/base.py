@@ -43,7 +43,7 @@ class Rate:
         """The n rates that follow the t-th."""
         times = np.arange(t + 1, t + n + 1)
         if self.function is None:
-            return rules().scheduled_rate(self.scale, self.slope, times)
+            return rules().scheduled_rate.py_func(self.scale, self.slope, times)
         return np.array([self.at(time) for time in times.tolist()])
 
 

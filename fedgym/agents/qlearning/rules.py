@@ -15,19 +15,55 @@ import numpy as np
 from fedgym.core import alias
 from fedgym.core.checks import Array
 
-rule = numba.njit(cache=True, inline="always", error_model="numpy")
+# Rules allocate nothing, so they can do without numba's reference counting, which is slow.
+rule = numba.njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
 loop = numba.njit(cache=True, error_model="numpy")
-draw_outcome = numba.njit(inline="always")(alias.draw_outcome)
+draw_outcome = numba.njit(forceinline=True, _nrt=False)(alias.draw_outcome)
 
 
 @rule
-def greedy(q: Array, k: int, s: int, legal: Array, row: int) -> tuple[int, float]:
-    """argmax and max of Q_k(s, ·) over the legal actions."""
-    best, top = 0, -np.inf
+def highest(q: Array, k: int, twin: int, s: int, legal: Array, row: int) -> float:
+    """max of (Q_k + Q_twin)(s, ·)/2 over the legal actions."""
+    top = -np.inf
     for a in range(q.shape[2]):
-        value = q[k, s, a] if legal[row, a] else -np.inf
-        best, top = (a, value) if value > top else (best, top)
-    return best, top
+        if legal[row, a]:
+            top = max(top, q[k, s, a] + q[twin, s, a])
+    return top / 2
+
+
+@rule
+def greedy(q: Array, k: int, twin: int, s: int, legal: Array, row: int, uniform: float) -> int:
+    """One of the actions that reach `highest`, each as likely."""
+    top, n_tied = 2 * highest(q, k, twin, s, legal, row), 0
+    for a in range(q.shape[2]):
+        n_tied += legal[row, a] & (q[k, s, a] + q[twin, s, a] == top)
+    rank, seen, chosen = int(uniform * n_tied), 0, 0
+    for a in range(q.shape[2] - 1):
+        seen += legal[row, a] & (q[k, s, a] + q[twin, s, a] == top)
+        chosen += seen <= rank
+    return chosen
+
+
+@rule
+def pick(weights: Array, uniform: float) -> int:
+    """An index with a chance in proportion to its weight."""
+    total = 0.0
+    for i in range(len(weights)):
+        total += weights[i]
+    below, chosen = 0.0, 0
+    for i in range(len(weights) - 1):
+        below += weights[i]
+        chosen += below <= uniform * total
+    return chosen
+
+
+@rule
+def epsilon_greedy(
+    q: Array, k: int, twin: int, s: int, legal: Array, row: int, epsilon: float, uniform: float
+) -> int:
+    if uniform < epsilon:
+        return pick(legal[row], uniform / epsilon)
+    return greedy(q, k, twin, s, legal, row, (uniform - epsilon) / (1 - epsilon))
 
 
 @rule
@@ -41,48 +77,31 @@ def update(
 ) -> None:
     """Q_k(s, a) ← (1 − η)·Q_k(s, a) + η·[r + γ·Q_judge(s′, argmax Q_k(s′, ·))].
 
-    Q-learning is its own judge. Double Q-learning asks its other table.
+    Q-learning is its own judge. Double Q-learning asks its other table. `step` ends with that
+    argmax, or with −1 if the caller does not know it.
     """
-    s, a, reward, following, terminated = step
-    best, top = greedy(q, k, following, legal, row)
-    future = 0.0 if terminated else top if judge == k else q[judge, following, best]
+    s, a, reward, following, terminated, best = step
+    if best < 0:
+        best = greedy(q, k, k, following, legal, row, 0.0)
+    future = 0.0 if terminated else q[judge, following, best]
     q[k, s, a] = blend(q[k, s, a], reward + discount * future, rate)
 
 
 @rule
-def follow(behavior: Array, k: int, s: int, legal: Array, row: int, uniform: float) -> int:
-    """An action from behavior[k, s], among the legal ones; −1 if it plays none of them."""
-    total = 0.0
-    for a in range(behavior.shape[2]):
-        total += behavior[k, s, a] * legal[row, a]
-    chosen, below = -1, 0.0
-    for a in range(behavior.shape[2]):
-        share = behavior[k, s, a] * legal[row, a]
-        chosen = a if share > 0 and below <= uniform * total else chosen
-        below += share
-    return chosen
+def track_leader(q: Array, k: int, s: int, a: int, legal: Array, leaders: Any) -> None:
+    """After Q_k(s, a) has changed, keep the sole best action of s, or −1, and a bound on the rest.
 
-
-@rule
-def epsilon_greedy(
-    q: Array, k: int, twin: int, s: int, legal: Array, row: int, epsilon: float, uniform: float
-) -> int:
-    """Any legal action with probability ε, and else any that maximises Q_k + Q_twin."""
-    explores = uniform < epsilon
-    best, top, n_tied = 0, -np.inf, 0
-    for a in range(q.shape[2]):
-        if legal[row, a]:
-            value = 0.0 if explores else q[k, s, a] + q[twin, s, a]
-            n_tied = 1 if value > top else n_tied + (value == top)
-            best, top = (a, value) if value > top else (best, top)
-    if n_tied > 1:
-        rank = int(
-            n_tied * (uniform / epsilon if explores else (uniform - epsilon) / (1 - epsilon))
-        )
-        for a in range(best + 1, q.shape[2]):
-            tied = legal[row, a] and (explores or q[k, s, a] + q[twin, s, a] == top)
-            best, rank = (a, rank - 1) if tied and rank > 0 else (best, rank)
-    return best
+    The leader seldom changes, so this spares most steps their two searches of a row.
+    """
+    leader, rest = leaders
+    others = rest[k, s] if a == leader[k, s] else max(rest[k, s], q[k, s, a])
+    if leader[k, s] < 0 or q[k, s, leader[k, s]] <= others:
+        best, top, others = -1, -np.inf, -np.inf
+        for b in range(q.shape[2]):
+            value = q[k, s, b] if legal[s, b] else -np.inf
+            best, top, others = (b, value, top) if value > top else (best, top, max(others, value))
+        leader[k, s] = best if top > others else -1
+    rest[k, s] = others
 
 
 @loop
@@ -127,6 +146,7 @@ def along_trajectories(
     (n_agents, n_ticks), (n_states, n_actions) = noise.shape, rewards.shape
     double = len(q) > n_agents
     used, ended = np.zeros((2, n_agents), np.int64), np.empty((n_agents * n_ticks, 5))
+    leader, rest = np.full(q.shape[:2], -1), np.zeros(q.shape[:2])
     n_ended = syncs = 0
     steps_left, behind = budget[0], np.count_nonzero(since_sync < period)
 
@@ -140,17 +160,21 @@ def along_trajectories(
                 budget[1] -= 1
             s = states[m]
             if len(behavior):
-                a = follow(behavior, m, s, legal, s, uniforms[m, tick])
+                a = pick(behavior[m, s], uniforms[m, tick])
+            elif uniforms[m, tick] >= epsilon and leader[m, s] >= 0:
+                a = leader[m, s]
             else:
                 a = epsilon_greedy(q, m, m + double, s, legal, s, epsilon, uniforms[m, tick])
-            outcome = draw_outcome(dynamics, s * n_actions + a, noise[m, tick])
+            outcome = draw_outcome(dynamics, s * n_actions + a, noise[m, tick], int)
             terminated = outcome >= n_states
             following = outcome - n_states * terminated
             k = int(coins[tick] < 0.5) if double else m
             updates[k, s, a] += 1
-            step = s, a, rewards[s, a], following, terminated
+            step = s, a, rewards[s, a], following, terminated, leader[k, following]
             rate = scheduled_rate(scale, slope, updates[k, s, a])
             update(q, k, 1 - k if double else k, step, legal, following, discount, rate)
+            if not double:
+                track_leader(q, k, s, a, legal, (leader, rest))
 
             if period:
                 visits[m, s, a] += 1
@@ -158,6 +182,7 @@ def along_trajectories(
                 behind -= since_sync[m] == period
                 if behind == 0:
                     average(q, visits, emphasis, server)
+                    leader[:] = -1
                     since_sync[:], behind, syncs = 0, n_agents, syncs + 1
             states[m], steps_left = following, steps_left - 1
             used[0, m] += 1
@@ -177,7 +202,7 @@ def along_trajectories(
 def fill_values(values: Array, q: Array, k: int, legal: Array) -> None:
     """V(s) = max Q_k(s, ·). The entry after the last state, an episode's end, stays 0."""
     for s in range(len(legal)):
-        values[s] = greedy(q, k, s, legal, s)[1]
+        values[s] = highest(q, k, k, s, legal, s)
 
 
 @loop
@@ -193,7 +218,9 @@ def synchronous(
             for s in range(q.shape[1]):
                 for a in range(q.shape[2]):
                     if legal[s, a]:
-                        future = values[draw_outcome(dynamics, s * q.shape[2] + a, rng.random())]
+                        future = values[
+                            draw_outcome(dynamics, s * q.shape[2] + a, rng.random(), int)
+                        ]
                         q[k, s, a] = blend(q[k, s, a], rewards[s, a] + discount * future, rate)
         if period and (drawn + t + 1) % period == 0:
             average(q, no_visits, 0.0, server)
@@ -211,6 +238,6 @@ def variance_reduced(
         for s in range(q.shape[1]):
             for a in range(q.shape[2]):
                 if legal[s, a]:
-                    outcome = draw_outcome(dynamics, s * q.shape[2] + a, rng.random())
+                    outcome = draw_outcome(dynamics, s * q.shape[2] + a, rng.random(), int)
                     target = discount * (values[outcome] - anchor[outcome]) + recentred[s, a]
                     q[0, s, a] = blend(q[0, s, a], target, rate)

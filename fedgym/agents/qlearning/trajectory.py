@@ -47,11 +47,10 @@ class TrajectoryLearner(TabularAgent):
         s = self.encoder.state(x)
         allowed, stream = self._allowed(s, legal), self.streams[index]
         if len(self.behavior):
-            action = rules().follow(self.behavior, index, s, *allowed, stream.peek(1)[0])
-            if action < 0:
+            chances = self.behavior[index, s] * (1 if legal is None else legal)
+            if not chances.any():
                 raise ValueError(f"behavior plays none of the actions that are legal in state {s}")
-            stream.next()
-            return action
+            return rules().pick(chances, stream.next())
         twin = index + self.double
         return rules().epsilon_greedy(self.q, index, twin, s, *allowed, self.epsilon, stream.next())
 
@@ -63,7 +62,7 @@ class TrajectoryLearner(TabularAgent):
         self.coins.take(self.double)
         self.updates[k, s, a] += 1
         self.offered[s, a] |= self.offered[s].any()
-        transition = s, a, step.reward, following, step.terminated
+        transition = s, a, step.reward, following, step.terminated, -1
         allowed = self._allowed(following, step.next_legal)
         judge = 1 - k if self.double else k
         rules().update(self.q, k, judge, transition, *allowed, self.discount, rate)

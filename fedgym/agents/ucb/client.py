@@ -26,7 +26,7 @@ class Client:
     saved = ("policy", "ties", "rows", "parts", "spent", "episodes", "step", "joined")
     rows: list[tuple[Any, ...]]
     parts: list[Data]
-    _scored: tuple[Any, Any]  # what `act` last saw, and the widths there
+    _scored: tuple[Any, ...]  # what `act` last saw and worked out, which `store` needs again
 
     def __init__(self, space: FunctionSpace, policy: Policy, rng: np.random.Generator) -> None:
         self.space, self.policy, self.ties = space, policy, Stream(rng)
@@ -43,15 +43,15 @@ class Client:
     def act(self, x: Array, legal: Array | None) -> int:
         step, states = self.stage_of(x), self.space.layout.states(x[None])
         actions, widths = self.choose(step, states, legal, self.ties.take(1))
-        self._scored = (self.policy, step, x.tobytes()), widths
+        self._scored = x, step, self.policy, states, widths
         return actions.item()
 
     def store(self, seen: Step) -> None:
-        space, layout = self.space, self.space.layout
-        step, states = self.stage_of(seen.x), layout.states(seen.x[None])
-        key, widths = self._scored
-        if key != (self.policy, step, seen.x.tobytes()):  # a late reward, or another's action
-            widths = space.score(self.policy, step, states)[1]
+        layout, step = self.space.layout, self.stage_of(seen.x)
+        x, scored_step, policy, states, widths = self._scored
+        if x is not seen.x or scored_step != step or policy is not self.policy:
+            states = layout.states(seen.x[None])
+            widths = self.space.score(self.policy, step, states)[1]
         row: tuple[Any, ...] = step, layout.place(states, seen.action), seen.action, seen.reward
         if seen.next_x is not None:
             row += layout.states(seen.next_x[None])[0], not seen.terminated, seen.next_legal
@@ -83,7 +83,7 @@ class Client:
         self.rows, self.parts = [], []
         self.spent = np.zeros(self.space.n_stages)
         self.episodes = 0
-        self._scored = None, None
+        self._scored = (None,) * 5
 
     def stage_of(self, x: Array) -> int:
         horizon = self.space.n_stages

@@ -163,6 +163,7 @@ class Regression:
                 oracle, width = functions.oracle(features, self.counts[own])
             self.oracles.append(oracle)
             self.widths.append(width)
+        self.couple = functions.coupling(self.widths)
 
     def stage(self, totals: Array, last_fits: Sequence[Any]) -> Stage:
         """`totals` are each row's targets, summed over its repeats."""
@@ -171,7 +172,7 @@ class Regression:
         targets = totals / self.counts
         parts = zip(self.oracles, self.heads, last_fits, strict=True)
         fits = tuple(oracle(targets[own], last) for oracle, own, last in parts)
-        return Stage(fits, tuple(self.widths), self.samples)
+        return Stage(self.couple(fits), tuple(self.widths), self.samples)
 
 
 class Future:

@@ -46,7 +46,7 @@ def best_actions(scores: Array, legal: Array | None, uniforms: Array) -> Array:
     if len(scores) == 1:  # a step of a loop: plain floats are quicker
         top = scores.item(actions.item())
     else:
-        top = np.take_along_axis(scores, actions[:, None], axis=1)
+        top = scores[np.arange(len(scores)), actions][:, None]
     tied = scores >= top - TOLERANCE * (abs(top) + 1e-5)
     if np.count_nonzero(tied) == len(scores):
         return actions

@@ -1,5 +1,6 @@
 """A function class on a task's states and actions: how it scores them and what it keeps."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -52,13 +53,10 @@ class FunctionSpace:
         return self.functions.features(flat if scaling is None else scaling(flat))
 
     def values(self, fits: Sequence[Any], features: Array) -> Array:
-        evaluate = self.functions.evaluate
-        return self._by_action(
-            [fit(features) if type(fit) is Constant else evaluate(fit, features) for fit in fits]
-        )
+        return self._by_action(self._evaluate, fits, features)
 
     def widths(self, widths: Sequence[Any], features: Array) -> Array:
-        return self._by_action([width(features) for width in widths])
+        return self._by_action(operator.call, widths, features)
 
     def score(self, policy: Policy, step: int, states: Array) -> tuple[Array, Array]:
         """The values and the widths [n, A] at these states."""
@@ -123,10 +121,13 @@ class FunctionSpace:
         features = self.features(self.layout.inputs(states), policy.scaling)
         return self.values(stage.fits, features), self.widths(stage.widths, features)
 
-    def _by_action(self, outputs: list[Array]) -> Array:
-        if len(outputs) == 1:
-            return outputs[0].reshape(-1, self.layout.n_actions)
-        return np.array(outputs).T
+    def _evaluate(self, fit: Any, features: Array) -> Array:
+        return fit(features) if type(fit) is Constant else self.functions.evaluate(fit, features)
+
+    def _by_action(self, call: Any, heads: Sequence[Any], features: Array) -> Array:
+        if len(heads) == 1:
+            return call(heads[0], features).reshape(-1, self.layout.n_actions)
+        return np.array([call(head, features) for head in heads]).T
 
 
 def _total(arrays: Sequence[Array]) -> Array:

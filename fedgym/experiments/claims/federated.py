@@ -58,7 +58,7 @@ def heterogeneity(quick: bool) -> Report:
     needed = np.where(reached.any(axis=2), steps[reached.argmax(axis=2)], np.inf)
     final = [estimate(float, runs) for runs in curves[..., -1]]
     findings = [
-        Finding("final error, an agent alone", *final[0], "stays near 1", least=0.5),
+        Finding("final error, an agent alone", *final[0], "does not fall", least=0.5),
         Finding("final error, the team", *final[2], "falls towards 0", most=GOAL),
         Finding(
             "samples to reach 0.1, importance ÷ equal",

@@ -35,7 +35,8 @@ class Finding(NamedTuple):
         if math.isinf(self.least) and math.isinf(self.most):
             return f"{measured}; theory: {self.theory}"
         verdict = "holds" if self.holds else "DOES NOT HOLD"
-        needed = f"needs [{self.least:.3g}, {self.most:.3g}]"
+        ends = ("at least", self.least), ("at most", self.most)
+        needed = "needs " + " and ".join(f"{word} {x:.3g}" for word, x in ends if math.isfinite(x))
         return f"{measured}; theory: {self.theory}; {needed}: {verdict}"
 
 
@@ -56,8 +57,8 @@ class Grid(NamedTuple):
 def grid(function: Callable[..., Any], outputs: Sequence[str], **axes: Sequence[Any]) -> Grid:
     calls = list(itertools.product(*axes.values()))
     values = np.array(in_parallel(function, calls), float)
-    frame = pd.DataFrame(calls, columns=list(axes))
-    frame[list(outputs)] = values.reshape(len(calls), -1)
+    measured = pd.DataFrame(values.reshape(len(calls), -1), columns=list(outputs))
+    frame = pd.DataFrame(calls, columns=list(axes)).join(measured)
     return Grid(values.reshape(*map(len, axes.values()), *values.shape[1:]), frame)
 
 

@@ -1,0 +1,261 @@
+"""Our speed as a ratio to a peer's or to a floor, on the same work and one thread.
+
+    python benchmarks/speed.py [ROW ...]    `make bench` sets up the peers and runs all rows
+
+Each ratio is of CPU times taken back to back, and is repeated to show its spread.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import control
+import gymnasium as gym
+import numpy as np
+from measure import make, run_chosen, spread, timed
+
+import fedgym
+from fedgym import registry
+from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB, QLearning
+from fedgym.core.threads import one_thread
+
+HERE = Path(__file__).parent
+PEERS = os.environ.get("PEERS_PYTHON", HERE.parent / ".venv-peers/bin/python")
+ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+REPEATS = 5
+
+
+def report(name, ratio, least=None, most=None, repeats=REPEATS):
+    """`ratio(seed)` returns a ratio and a remark on how well each side learnt."""
+    ratios, remarks = zip(*map(ratio, range(repeats)), strict=True)
+    met = (least or 0) <= np.median(ratios) <= (most or np.inf)
+    target = f"at least {least}" if least else f"at most {most}"
+    print(f"  {name}: {spread(ratios)}; {target}: {'met' if met else 'NOT MET'}. {remarks[0]}")
+
+
+def peer(name, **data):
+    """Its units of work a second, and how well it learnt."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "data.npz"), **data)
+        command = [PEERS, HERE / "peers.py", name, path]
+        work, seconds, quality = json.loads(subprocess.check_output(command, env=ONE_THREAD))
+    return work / seconds, quality
+
+
+def wide_bandit(seed, n=0):
+    env = make("LinearBandit", dim=25, n_arms=25)
+    rng = np.random.default_rng(seed)
+    rounds = env.unwrapped.draw_arms(rng, n), env.unwrapped.theta, rng.normal(0, 0.1, n)
+    return env, AsyncNLinUCB(env, n_agents=10, alpha=1, seed=seed), *rounds
+
+
+def bandit():
+    """fedgym.run on LinearBandit(dim=25, n_arms=25), 10 agents, 200,000 rounds"""
+
+    def ours(seed):
+        env, team, *_ = wide_bandit(seed)
+        return timed(fedgym.run, team, env, episodes=200_000, seed=seed)
+
+    def against_mabwiser(seed):
+        arms, theta, noise = wide_bandit(seed, 3000)[2:]
+        rate, regret = peer("mabwiser", arms=arms.astype(float), theta=theta, noise=noise)
+        seconds, result = ours(seed)
+        remark = f"Regret at 3,000 rounds: ours {result.regret[2999]:.1f}, theirs {regret:.1f}"
+        return 200_000 / seconds / rate, remark
+
+    def only_draw(rng):
+        for _ in range(2000):
+            arms = rng.standard_normal((100, 25, 25), dtype=np.float32)
+            arms /= np.sqrt(np.einsum("...i,...i->...", arms, arms))[..., None]
+
+    def against_floor(seed):
+        return ours(seed)[0] / timed(only_draw, np.random.default_rng(seed))[0], ""
+
+    report("rounds a second ÷ MABWiser's", against_mabwiser, least=50)
+    report("time ÷ NumPy's for drawing the arms", against_floor, most=1.5)
+
+
+def loop():
+    """The same agents through act and observe, 50,000 rounds drawn beforehand"""
+
+    def by_hand(rounds, means, noise):
+        inverse, moment, regret = np.eye(25) / 0.1, np.zeros(25), 0
+        for obs, mean, error in zip(rounds, means, noise, strict=True):
+            arms = obs.reshape(25, 25)
+            widths = np.sqrt(((arms @ inverse) * arms).sum(axis=1))
+            arm = int(np.argmax(arms @ (inverse @ moment) + 0.25 * widths))
+            direction = inverse @ arms[arm]
+            inverse -= np.outer(direction, direction) / (1 + arms[arm] @ direction)
+            moment += (mean[arm] + error) * arms[arm]
+            regret += max(mean) - mean[arm]
+        return regret
+
+    def ours(team, rounds, means, noise):
+        regret, agents = 0, list(team)
+        for t, (obs, mean, error) in enumerate(zip(rounds, means, noise, strict=True)):
+            arm = agents[t % 10].act(obs)
+            agents[t % 10].observe(obs, arm, mean[arm] + error, obs, True, False)
+            regret += max(mean) - mean[arm]
+        return regret
+
+    def ratio(seed):
+        _, team, arms, theta, noise = wide_bandit(seed, 50_000)
+        data = arms.reshape(len(arms), -1), (arms @ theta).tolist(), noise.tolist()
+        (own, regret), (theirs, their_regret) = timed(ours, team, *data), timed(by_hand, *data)
+        return own / theirs, f"Regret: ours {regret:.1f}, theirs {their_regret:.1f}"
+
+    report("time ÷ a hand-written LinUCB's", ratio, most=1)
+
+
+def digits():
+    """One pass over the digits"""
+    env = make("DigitsBandit")
+    order = np.random.default_rng(0).permutation(1797)
+    data = {"rows": env.unwrapped.contexts[order], "labels": env.unwrapped.answers[order]}
+    peers = {name: peer(name, **data) for name in ("river", "vowpal_wabbit")}
+    for name, (rate, mistakes) in peers.items():
+        print(f"  {name}: {rate:,.0f} rounds a second, {mistakes} mistakes")
+    faster = max(peers, key=peers.get)
+
+    for settings in (
+        {"n_agents": 8, "functions": "kernel"},
+        {"n_agents": 8, "alpha": 30, "ridge": 10},
+        {"n_agents": 1, "alpha": 100, "ridge": 10},
+    ):
+
+        def ratio(seed, settings=settings):
+            team = AsyncNLinUCB(env, seed=seed, **settings)
+            seconds, result = timed(fedgym.run, team, env, episodes=1797, seed=seed)
+            return 1797 / seconds / peer(faster, **data)[0], f"{result.regret[-1]:.0f} mistakes"
+
+        report(f"rounds a second ÷ {faster}'s, {settings}", ratio, least=5, repeats=3)
+
+
+def seconds_a_step(env, n=50_000):
+    """With no agent: actions are drawn beforehand, and episodes restart."""
+
+    def play(actions):
+        for action in actions:
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset()
+
+    env.reset(seed=0)
+    return (
+        timed(play, np.random.default_rng(0).integers(env.action_space.n, size=n).tolist())[0] / n
+    )
+
+
+def mdp():
+    """fedgym.run, AsyncNLSVIUCB on LinearMDP, 8 agents, 100,000 episodes"""
+
+    def ratio(seed):
+        env = make("LinearMDP")
+        team = AsyncNLSVIUCB(env, n_agents=8, seed=seed)
+        seconds, result = timed(fedgym.run, team, env, episodes=100_000, seed=seed)
+        lake = seconds_a_step(gym.make("FrozenLake-v1"))
+        return lake * 500_000 / seconds, f"Regret {result.regret[-1]:.0f}"
+
+    report("steps a second ÷ FrozenLake's with no agent", ratio, least=5)
+
+
+def random_mdp():
+    rng = np.random.default_rng(0)
+    return fedgym.FiniteMDP(rng.dirichlet(np.ones(25), (25, 4)), rng.random((25, 4)), 0.9)
+
+
+def q_learning():
+    """fedgym.run, QLearning on 25 states and 4 actions, 50 million steps"""
+    model = random_mdp()
+    env, best = make("FiniteMDP", mdp=model), model.solve().max(axis=1)
+    fedgym.run(QLearning(env), env, steps=10)  # loads the compiled loop
+
+    def ratio(seed):
+        agent = QLearning(env, seed=seed)
+        seconds, _ = timed(fedgym.run, agent, env, steps=5 * 10**7, seed=seed)
+        rate, policy = peer("pymdptoolbox", transitions=model.transitions, rewards=model.rewards)
+        ours, theirs = (
+            np.mean(model.evaluate(p) / best) for p in (agent.q_values.argmax(1), policy)
+        )
+        return (
+            5 * 10** 7 / seconds / rate,
+            f"Policy's value ÷ V*: ours {ours:.3f}, theirs {theirs:.3f}",
+        )
+
+    report("updates a second ÷ pymdptoolbox's", ratio, least=600)
+
+
+def env_steps():
+    """One step through gym.make, as a share of FrozenLake-v1's time"""
+    for name in (
+        "LinearMDP",
+        "QuadraticMDP",
+        "RiverSwim",
+        "CombinationLock",
+        *registry.DISCOUNTED_ENVS,
+    ):
+        env = make(name, **({"mdp": random_mdp()} if name == "FiniteMDP" else {}))
+
+        def ratio(_, env=env):
+            return seconds_a_step(env) / seconds_a_step(gym.make("FrozenLake-v1")), ""
+
+        report(name, ratio, most=1)
+
+
+def vector():
+    """gym.make_vec with 256 copies: steps a second ÷ SyncVectorEnv's"""
+
+    def seconds(name, n, **options):
+        envs = gym.make_vec(registry.env_id(name), 256, **options)
+        envs.reset(seed=0)
+        actions = np.random.default_rng(0).integers(2, size=(n, 256))
+        return timed(lambda: [envs.step(row)[1] for row in actions])[0] / n
+
+    same_step = {"autoreset_mode": gym.vector.AutoresetMode.SAME_STEP}
+    for name in ("LinearBandit", "LinearMDP", "CombinationLock", "HardQLearning"):
+
+        def ratio(_, name=name):
+            sync = seconds(name, 60, vectorization_mode="sync", vector_kwargs=same_step)
+            return sync / seconds(name, 1000), ""
+
+        report(name, ratio, least=30)
+
+
+def control_tasks():
+    """CPU time to reach the goal of a control task ÷ DQN's with RL Zoo's settings"""
+    for env_id in control.GOALS:
+
+        def ratio(seed, env_id=env_id):
+            own, steps = timed(control.steps_to_goal, env_id, seed)
+            theirs, their_steps = timed(control.dqn_steps_to_goal, env_id, seed)
+            print(
+                f"    seed {seed}: {steps} steps in {own:.1f} s; DQN {their_steps} in {theirs:.0f} s"
+            )
+            return own / theirs, ""
+
+        report(env_id, ratio, most=0.1, repeats=3)
+
+
+def importing():
+    """import fedgym"""
+
+    def seconds(modules):
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-c", f"import {modules}"], check=True)
+        return time.perf_counter() - start
+
+    def ratio(_):
+        return seconds("fedgym") / seconds("gymnasium, pettingzoo"), ""
+
+    report("time ÷ importing gymnasium and pettingzoo", ratio, most=1.3, repeats=11)
+
+
+if __name__ == "__main__":
+    with one_thread():
+        run_chosen(
+            bandit, loop, digits, mdp, q_learning, env_steps, vector, importing, control_tasks
+        )

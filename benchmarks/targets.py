@@ -1,0 +1,113 @@
+"""How well the optimistic agents learn with default settings, on seeds 0 to 9.
+
+The defaults were chosen on seeds from 100. A seed is also the problem's `instance_seed`.
+
+    python benchmarks/targets.py [PART ...]
+"""
+
+import gymnasium as gym
+import numpy as np
+from measure import make, mean_and_sd, run_chosen
+
+import fedgym
+from fedgym import agents
+from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB, Independent, Pooled
+from fedgym.experiments.claims.findings import sup_error
+from fedgym.experiments.parallel import in_parallel
+
+SEEDS = range(10)
+
+
+def play(env, episodes, cls, arguments, seed):
+    env = make(env, instance_seed=seed) if isinstance(env, str) else env()
+    team = cls(env, seed=seed, **arguments)
+    result = fedgym.run(team, env, episodes=episodes, seed=seed, progress=False)
+    share = result.returns[-500:].mean() / getattr(env.unwrapped, "optimal_return", np.nan)
+    return result.regret[-1], result.messages[-1], result.bytes[-1] / 1e6, share
+
+
+def show(env, episodes, cls, seeds=SEEDS, **arguments):
+    calls = [(env, episodes, cls, arguments, seed) for seed in seeds]
+    regret, messages, megabytes, share = np.transpose(in_parallel(play, calls))
+    print(
+        f"  {getattr(env, '__name__', env)} × {episodes:,}, {cls.__name__} {arguments}: regret "
+        f"{mean_and_sd(regret)}, messages {mean_and_sd(messages)}, {megabytes.mean():,.1f} MB",
+        flush=True,
+    )
+    return share
+
+
+def nonlinear():
+    """The right class, and cooperation"""
+    for env, episodes, cls in (
+        ("QuadraticBandit", 10_000, AsyncNLinUCB),
+        ("QuadraticMDP", 4000, AsyncNLSVIUCB),
+    ):
+        show(env, episodes, cls, n_agents=8, functions="quadratic")
+        show(env, episodes, cls, n_agents=8, functions="linear")
+        show(env, episodes, Independent, n_agents=8, functions="quadratic")
+    for functions in ("neural", "linear"):
+        show("NeuralBandit", 10_000, AsyncNLinUCB, n_agents=8, functions=functions)
+
+
+def linear():
+    """More rounds, and more agents"""
+    for episodes in (10**4, 10**5):
+        show("LinearBandit", episodes, AsyncNLinUCB, n_agents=8)
+    for flag in (True, False):
+        show("LinearBandit", 10**4, AsyncNLinUCB, n_agents=64, download_on_join=flag)
+    show("LinearBandit", 10**4, agents.LinUCB)
+
+
+def digits():
+    """One pass over the digits"""
+    show("DigitsBandit", 1797, AsyncNLinUCB, n_agents=8, functions="kernel")
+
+
+def exploration():
+    """Hard exploration"""
+    for env, functions in (("RiverSwim", "tabular"), ("CombinationLock", "linear")):
+        share = show(env, 10_000, AsyncNLSVIUCB, n_agents=8, functions=functions)
+        print(f"    the last 500 episodes earn 90% of the optimum in {np.sum(share >= 0.9)} of 10")
+
+
+def published_bandit():
+    return make(
+        "ContextualBandit",
+        mean_reward=lambda x: x.sum(axis=-1) / np.sqrt(15),
+        sample_arms=lambda rng, n: rng.uniform(-1, 1, (n, 25, 15)) / np.sqrt(15),
+        noise=0.3,
+    )
+
+
+def published():
+    """The setting of the runs that FedLinUCB's authors publish, on 20 seeds"""
+    shared = {"seeds": range(20), "n_agents": 15, "ridge": 1, "beta": 0.5}
+    show(published_bandit, 30_000, agents.FedLinUCB, alpha=1, **shared)
+    show(published_bandit, 30_000, agents.AsyncLinUCB, gamma_up=6, gamma_down=6, **shared)
+    show(published_bandit, 30_000, Pooled, **shared)
+
+
+def q_error(name, seed):
+    # Short episodes, since most of this MDP is soon left for good.
+    env = gym.make("fedgym/HardQLearning-v0", max_episode_steps=5)
+    dqn = name == "DQN"
+    agent = fedgym.sb3_model(name, env, seed=seed) if dqn else getattr(agents, name)(env, seed=seed)
+    fedgym.run(agent, env, steps=20_000, seed=seed, progress=False)
+    q = (
+        agent.q_net(agent.policy.obs_to_tensor(np.arange(4))[0]).detach().numpy()
+        if dqn
+        else agent.q_values
+    )
+    return sup_error(q, env.unwrapped.mdp.solve())
+
+
+def dqn():
+    """‖Q − Q*‖∞ on HardQLearning after 20,000 steps"""
+    for name in ("QLearning", "DoubleQLearning", "DQN"):
+        errors = in_parallel(q_error, [(name, seed) for seed in SEEDS])
+        print(f"  {name}: {np.mean(errors):.3f} ± {np.std(errors, ddof=1):.3f}")
+
+
+if __name__ == "__main__":
+    run_chosen(nonlinear, linear, digits, exploration, published, dqn)
