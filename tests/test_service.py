@@ -100,7 +100,7 @@ def test_sites_act_as_the_team_in_one_process(deployment, name, env_id, argument
 
 def test_sites_work_on_through_a_kill_and_the_model_survives(deployment):
     env, agent = make("LinearBandit"), deployment.start().connect("north")
-    play(agent, env, 200)
+    assert fedgym.run(agent, env, episodes=200, seed=0).messages[-1] > 0
     headers = {"Authorization": f"Bearer {deployment.token}"}
     before = httpx.get(f"{deployment.url}/v1/policy", headers=headers).content
     with socket.create_connection(("127.0.0.1", deployment.port)) as half_sent:

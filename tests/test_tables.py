@@ -42,6 +42,7 @@ SAVED = {
     "index": TABLE.to_csv().encode(),
     "spaces": CSV.replace(",", " , ").encode(),
     "capitals": CSV.replace("outcome", "Outcome").replace("mixed", "Mixed", 3).encode(),
+    "typing": "better.".join(CSV.replace("o P", "o\u00a0P", 3).rsplit("better", 3)).encode(),
     "markers": TABLE.to_csv(index=False).replace("\n,", "\nN/A,").encode(),
 }
 
@@ -84,6 +85,7 @@ def test_a_bad_file_gets_its_cause(content, cause, tmp_path):
     "cells",
     [
         ("1", "2", "unknown"),
+        ("1", "2", "unknown", "unknown", "unknown"),
         ("5%", "7%", "9%"),
         ("$1", "$2", "$3"),
         ("1,200", "3,400", "5"),
@@ -96,7 +98,7 @@ def test_a_bad_file_gets_its_cause(content, cause, tmp_path):
 def test_a_column_is_never_guessed_at(cells):
     with pytest.raises(ValueError, match="column 'x'"):
         column(*cells)
-    assert column(*cells, categorical=["x"]).shape == (len(cells), len(cells))
+    assert column(*cells, categorical=["x"]).shape == (len(cells), len(set(cells)))
 
 
 def test_other_spellings_of_numbers_and_dates():
@@ -105,6 +107,7 @@ def test_other_spellings_of_numbers_and_dates():
     days = column(1, 13, 32)
     assert column("2024-01-01", "2024-01-13", "2024-02-01") == pytest.approx(days)
     assert column("01.01.2024", "13.01.2024", "01.02.2024") == pytest.approx(days)
+    assert column("1 Jan 2024", "January 13, 2024", "1 Feb 2024") == pytest.approx(days)
     assert column("1/1/2024", "1/13/2024", "2/1/2024") == pytest.approx(days)
 
 

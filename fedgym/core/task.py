@@ -73,9 +73,9 @@ class Task:
         """The task that an env states, or else what its spaces and time limit tell."""
         if isinstance(env, Task):
             return env
-        stated = getattr(getattr(env, "unwrapped", None), "task", None)
+        stated = getattr(getattr(env, "unwrapped", env), "task", None)
         if not isinstance(env, gym.Env):
-            if isinstance(stated, Task):  # a PettingZoo wrapper of ours
+            if isinstance(stated, Task):  # a FiniteMDP, or a PettingZoo wrapper of ours
                 return stated
             raise ValueError(f"env must be a Gymnasium env or a fedgym.Task, got {env!r}")
         shown: tuple[Any, Any] = (env.observation_space, env.action_space)

@@ -30,6 +30,7 @@ class Domain(NamedTuple):
     reward_range: tuple[float, float] | None = None
     n_agents: int = 1
     seed: int = 0
+    input_norm: float = 1.0  # the typical length of an input, where the task states one
 
 
 class Defaults(NamedTuple):

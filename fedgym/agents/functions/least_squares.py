@@ -73,6 +73,7 @@ class LeastSquares(FunctionClass):
 
     portable = True
     sweeps = 40
+    degree = 1  # features grow as this power of the input
     norm: float | None = None  # the bound B on ‖θ‖, which only the theorems use
 
     def solver(self, gram: Array) -> tuple[Callable[[Array], Model], Model]:
@@ -99,7 +100,7 @@ class LeastSquares(FunctionClass):
         alpha = 1 / domain.n_agents if few else 1.0
         if domain.horizon > 1:
             return Defaults(alpha, beta=0.5, ridge=0.01)
-        return Defaults(alpha, beta=0.25, ridge=0.1)
+        return Defaults(alpha, beta=0.25, ridge=0.1 * domain.input_norm ** (2 * self.degree))
 
     def parametric(self, feature_norm: float, gamma: float) -> Complexity:
         d = self.n_features() * self.domain.heads

@@ -75,7 +75,9 @@ class Logistic(FunctionClass):
         domain, inflation = self.domain, STEEPEST / self.flattest
         few = domain.dim * domain.heads <= FEW_PARAMETERS and not domain.discounted
         alpha = inflation**2 / (domain.n_agents if few else 1)
-        return Defaults(alpha, beta=0.5 / inflation, ridge=0.5 * self.flattest**2)
+        return Defaults(
+            alpha, beta=0.5 / inflation, ridge=0.5 * (self.flattest * domain.input_norm) ** 2
+        )
 
     def model_size(self) -> int:
         return self.domain.dim**2

@@ -17,6 +17,8 @@ from fedgym.core.codec import storable
 class Quadratic(Linear):
     """f(x) = xᵀAx + θ·x + c, which is linear in the products of (x, 1)'s entries."""
 
+    degree = 2
+
     def features(self, inputs: Array) -> Array:
         x = inputs if self.domain.intercept else np.column_stack([inputs, np.ones(len(inputs))])
         rows, columns, weights = _upper_triangle(x.shape[1])

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fedgym.agents.functions.base import Defaults
 from fedgym.agents.functions.heuristic import HeuristicWidth
 from fedgym.agents.functions.kernel import Kernel
 from fedgym.core import checks
@@ -27,7 +28,7 @@ class Regressor(HeuristicWidth):
     def prepare(self) -> None:
         from sklearn.base import clone
 
-        self.kernel = Kernel(n_waves=100, slope=0).bound_to(self.domain)
+        self.kernel = Kernel(n_waves=100, length_scale=0.7, slope=0).bound_to(self.domain)
         self.estimator = clone(self.estimator)
         # Unseeded, it would draw from the global generator, and no run could be repeated.
         seed = child_seed(self.domain.seed, "regressor")
@@ -35,6 +36,9 @@ class Regressor(HeuristicWidth):
         self.estimator.set_params(
             **{key: seed for key, v in settings if key.endswith("random_state") and v is None}
         )
+
+    def defaults(self) -> Defaults:
+        return self.kernel.defaults()._replace(ridge=0.1, beta=super().defaults().beta)
 
     def features(self, inputs: Array) -> Array:
         return np.hstack([inputs, self.kernel.features(inputs)])

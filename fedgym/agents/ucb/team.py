@@ -138,6 +138,7 @@ class Team(Agent):
             task.reward_range,
             self.n_agents,
             self.seed,
+            1.0 if functions.unitless else task.input_norm or 1.0,
         )
         ridge = None if ridge is None else checks.number("ridge", ridge, ends="()")
         return FunctionSpace(functions.bound_to(domain, ridge), layout, n_stages, bandit)

@@ -1,5 +1,6 @@
 """What a column means: numbers or categories."""
 
+import re
 import warnings
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ class Categories(NamedTuple):
 def categories_of(column: pd.Series, as_written: bool = False) -> Categories:
     """Values in sorted order. Spaces around them and, unless `as_written`, case do not count."""
     codes, values = pd.factorize(column.mask(is_blank(column)))
-    spelt = pd.Series([str(value).strip() for value in values], dtype=str)
+    spelt = pd.Series([" ".join(str(value).split()) for value in values], dtype=str)
     numbers = pd.to_numeric(spelt, errors="coerce")
     if len(spelt) and np.isfinite(numbers).all() and not as_written:
         keys = spelt = numbers.astype(int) if (numbers % 1 == 0).all() else numbers
@@ -79,7 +80,9 @@ def _parse(text: pd.Series) -> Array | None:
         return text.astype("float64[pyarrow]").to_numpy(float)
     if text.str.fullmatch(DATE_LIKE).mean() > 0.5:
         return _dates(text)
-    if (plain | text.str.normalize("NFKC").str.fullmatch(NUMBER_LIKE)).mean() < 0.5:
+    # One word such as "unknown" may fill most of a column of numbers, so count values too.
+    numeric = plain | text.str.normalize("NFKC").str.fullmatch(NUMBER_LIKE)
+    if numeric.mean() < 0.5 and numeric[~text.duplicated()].mean() <= 0.5:
         return None
 
     comma = text.str.fullmatch(r"[-+]?\d*(?:,\d+)?(?:e[-+]?\d+)?")
@@ -101,6 +104,8 @@ def _dates(text: pd.Series) -> Array:
         first = text.iloc[0].upper()
         guesses = [guess_datetime_format(first, dayfirst=flag) for flag in (False, True)]
     formats = ["ISO8601"] if first[:4].isdecimal() else [guess for guess in guesses if guess]
+    if re.search("[A-Z]{3}", first):  # a month's name leaves no doubt
+        formats = ["mixed"]
     readings = [
         pd.to_datetime(text.str.upper(), format=f, errors="coerce", utc=True) for f in formats
     ]

@@ -48,7 +48,9 @@ def is_blank(column: pd.Series) -> pd.Series:
 
 
 def fold(text: Any) -> str:
-    return unicodedata.normalize("NFC", str(text)).strip().casefold()
+    """What stays the same however a word is typed."""
+    words = " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+    return words.removesuffix(".") or words
 
 
 def _read_file(path: Path, label: Any, encoding: str) -> pd.DataFrame:

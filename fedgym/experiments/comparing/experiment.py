@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from fedgym.agents.qlearning.generative import GenerativeLearner
 from fedgym.core import checks
 from fedgym.experiments.comparing.entries import AgentMaker, Entry, EnvMaker, described
 from fedgym.experiments.run import run
@@ -55,7 +56,9 @@ class Experiment:
             made = env(0)
             for agent in self.agents:
                 with _blaming(f"agent {agent.label!r} on {env.label!r}"):
-                    agent(made, self.team_size(env), 0)
+                    built = agent(made, self.team_size(env), 0)
+                    if isinstance(built, GenerativeLearner) and not built.samples:
+                        raise ValueError("it learns from a generative model, and not by playing")
 
     @property
     def settings(self) -> dict[str, Any]:
