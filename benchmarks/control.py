@@ -81,8 +81,8 @@ def alone():
     for env_id, (_, budget) in GOALS.items():
         steps = np.array(in_parallel(steps_to_goal, [(env_id, seed) for seed in range(20)]))
         print(
-            f"  {env_id}: median {np.median(steps[:5]):,.0f} of seeds 0 to 4, {np.median(steps):,.0f} "
-            f"of 20; {np.sum(steps <= budget)} of 20 within {budget:,}"
+            f"  {env_id}: median {np.median(steps[:5]):,.0f} of seeds 0 to 4, "
+            f"{np.median(steps):,.0f} of 20; {np.sum(steps <= budget)} of 20 within {budget:,}"
         )
 
 

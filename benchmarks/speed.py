@@ -123,8 +123,8 @@ def digits():
 
     for settings in (
         {"n_agents": 8, "functions": "kernel"},
-        {"n_agents": 8, "alpha": 30, "ridge": 10},
-        {"n_agents": 1, "alpha": 100, "ridge": 10},
+        {"n_agents": 8, "alpha": 50, "ridge": 20},
+        {"n_agents": 1, "alpha": 600, "ridge": 10},
     ):
 
         def ratio(seed, settings=settings):
@@ -182,7 +182,7 @@ def q_learning():
             np.mean(model.evaluate(p) / best) for p in (agent.q_values.argmax(1), policy)
         )
         return (
-            5 * 10** 7 / seconds / rate,
+            5 * 10**7 / seconds / rate,
             f"Policy's value ÷ V*: ours {ours:.3f}, theirs {theirs:.3f}",
         )
 
@@ -232,9 +232,7 @@ def control_tasks():
         def ratio(seed, env_id=env_id):
             own, steps = timed(control.steps_to_goal, env_id, seed)
             theirs, their_steps = timed(control.dqn_steps_to_goal, env_id, seed)
-            print(
-                f"    seed {seed}: {steps} steps in {own:.1f} s; DQN {their_steps} in {theirs:.0f} s"
-            )
+            print(f"    seed {seed}: {steps} steps, {own:.1f} s; DQN {their_steps}, {theirs:.0f} s")
             return own / theirs, ""
 
         report(env_id, ratio, most=0.1, repeats=3)

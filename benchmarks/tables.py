@@ -51,7 +51,7 @@ def main():
             for settings in ({"functions": "kernel"}, best)
         )
         print(
-            f"{name}: {len(table)} rows, {table.shape[1] - 1} columns, {env.action_space.n} labels; "
+            f"{name}: {len(table)} × {table.shape[1] - 1}, {env.action_space.n} labels; "
             f"default {default:.0f}, tuned {tuned:.0f}, ratio {default / tuned:.2f}; {best}",
             flush=True,
         )

@@ -31,7 +31,7 @@ def alias_table(probabilities: Array, outcomes: Array | None = None) -> AliasTab
         light, heavy = light + ~spent, heavy - spent
         other[rows, taker] = own[rows, heavy]
         mass[rows, heavy] -= 1 - mass[rows, taker]
-    return AliasTable(mass, np.stack([own, other], axis=-1))
+    return AliasTable(mass, np.stack([own, other], axis=-1).astype(np.int32))
 
 
 def whole(x: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
@@ -60,13 +61,12 @@ class Ledger:
     """Collects a run's episodes, tells what is left of its budget, and shows progress."""
 
     QUIET_SECONDS = 2  # a shorter run shows no bar
-    _CHUNK = 4096  # single episodes are turned into arrays this many at a time
 
     def __init__(self, episodes: int | None, steps: int | None, progress: bool = True) -> None:
         self.episodes_left: Any = np.inf if episodes is None else episodes
         self.steps_left: Any = np.inf if steps is None else steps
-        self._singles: list[tuple[Any, ...]] = []
-        self._blocks: list[tuple[Array, ...]] = []
+        # In the order of a Result. These grow in place, so a long run needs no second copy.
+        self._columns: list[Any] = [array.array(code) for code in "dqqdqqq"]
         self._by_steps = episodes is None
         self._bar = tqdm(
             total=steps if self._by_steps else episodes,
@@ -82,34 +82,28 @@ class Ledger:
 
     def add(self, total: float, length: int, agent: int, regret: float, traffic: Any) -> None:
         """One episode: its regret (NaN if unknown) and its own (exchanges, messages, bytes)."""
-        self._singles.append((total, length, agent, regret, traffic))
-        if len(self._singles) == self._CHUNK:
-            self._flush()
+        for column, value in zip(
+            self._columns, (total, length, agent, regret, *traffic), strict=True
+        ):
+            column.append(value)
         self._spend(1, length)
 
     def add_block(
         self, returns: Array, lengths: Array, agents: Array, regrets: Array, traffic: Array
     ) -> None:
         """Many episodes, as `add` takes them but along a first axis."""
-        self._flush()
-        self._blocks.append((returns, lengths, agents, regrets, traffic))
+        blocks = returns, lengths, agents, regrets, *traffic.T
+        for column, block in zip(self._columns, blocks, strict=True):
+            column.frombytes(block.astype(column.typecode).tobytes())
         self._spend(len(returns), int(lengths.sum()))
 
     def close(self) -> None:
         self._bar.close()
 
     def result(self) -> Result:
-        self._flush()
-        returns, lengths, agents, regrets, traffic = map(
-            np.concatenate, zip(*self._blocks, strict=True)
-        )
-        regret = None if np.isnan(regrets).any() else regrets.cumsum()
-        return Result(returns, lengths, agents, regret, *traffic.T.cumsum(axis=1))
-
-    def _flush(self) -> None:
-        if self._singles:
-            self._blocks.append(tuple(map(np.array, zip(*self._singles, strict=True))))
-            self._singles = []
+        returns, lengths, agents, *totals = (np.frombuffer(c, c.typecode) for c in self._columns)
+        regret, *traffic = (np.cumsum(each, out=each) for each in totals)
+        return Result(returns, lengths, agents, None if np.isnan(regret[-1]) else regret, *traffic)
 
     def _spend(self, episodes: int, steps: int) -> None:
         self.episodes_left -= episodes

@@ -55,6 +55,8 @@ class Kernel(LeastSquares):
         self.slope = slope if self.slope is None else self.slope
         # A cosine and a sine of each frequency give every input features of the same length.
         pairs = generator(domain.seed, "kernel").standard_normal((domain.dim, -(-n // 2)))
+        if not domain.discounted:
+            pairs = _orthogonalised(pairs)
         self.frequencies = pairs.repeat(2, axis=1)[:, :n] / length
         self.phases = np.arange(n) % 2 * (math.pi / 2)
 
@@ -98,9 +100,16 @@ class Kernel(LeastSquares):
         if self.domain.horizon > 1:
             return Defaults(alpha=5.0, beta=0.5, ridge=0.01)
         # Σ width² grows with the dimension, and few labels need little exploration.
-        alpha = float(np.clip(self.domain.dim / 10, 0.5, 6))
-        return Defaults(alpha, beta=0.2, ridge=0.2 if 1 < self.domain.heads <= 5 else 0.1)
+        alpha = float(np.clip(self.domain.dim / 10, 0.5, 5.5))
+        return Defaults(alpha, beta=0.17, ridge=0.2 if 1 < self.domain.heads <= 5 else 0.1)
 
     def complexity(self, gamma: float) -> Complexity:
         slope = (self.slope or 0) * self.domain.radius
         return self.parametric(math.sqrt(3 + slope**2), gamma)
+
+
+def _orthogonalised(columns: Array) -> Array:
+    """At right angles in each group of d, which approximates the kernel better (Yu et al. 2016)."""
+    d, n = columns.shape
+    directions = [np.linalg.qr(columns[:, start : start + d]).Q for start in range(0, n, d)]
+    return np.hstack(directions) * np.linalg.norm(columns, axis=0)

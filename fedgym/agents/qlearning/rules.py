@@ -16,9 +16,10 @@ from fedgym.core import alias
 from fedgym.core.checks import Array
 
 # Rules allocate nothing, so they can do without numba's reference counting, which is slow.
-rule = numba.njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
+INLINED: dict[str, Any] = {"forceinline": True, "_nrt": False}
+rule = numba.njit(cache=True, error_model="numpy", **INLINED)
 loop = numba.njit(cache=True, error_model="numpy")
-draw_outcome = numba.njit(forceinline=True, _nrt=False)(alias.draw_outcome)
+draw_outcome = numba.njit(**INLINED)(alias.draw_outcome)
 
 
 @rule

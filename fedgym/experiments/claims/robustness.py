@@ -10,7 +10,7 @@ from fedgym.experiments.figures import panels
 from fedgym.registry import env_id
 
 SAMPLES = 10**6
-RADII = (0, 0.005, 0.02, 0.1, 0.3, 0.6, 0.8)
+RADII = (0, 0.005, 0.02, 0.1, 0.3, 0.6)
 
 
 def robustness(quick: bool) -> Report:
