@@ -80,7 +80,17 @@ def load(path: Any, **passed_again: Any) -> Any:
     """
     from fedgym.agents import checkpoints
 
-    return checkpoints.read(path, agent_class, passed_again)
+    return checkpoints.read(path, _saved_class, passed_again)
+
+
+def _saved_class(name: str) -> Any:
+    """An agent of ours, or a subclass that the user has defined. Nothing is imported for it."""
+    classes = list(agent_classes().values())
+    for cls in classes:
+        if cls.__name__ == name:
+            return cls
+        classes += cls.__subclasses__()
+    raise ValueError(f"this checkpoint is of a {name}: define or import that class before loading")
 
 
 def _make_vector(entry_point: str, **kwargs: Any) -> Any:

@@ -108,3 +108,13 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         agents.LinUCB(env, seed=2).save(path)
     assert fedgym.load(path).seed == 1
     assert list(tmp_path.iterdir()) == [path]
+
+
+class Cautious(agents.AsyncNLinUCB):
+    def __init__(self, env, *, seed=None):
+        super().__init__(env, beta=5, seed=seed)
+
+
+def test_a_users_subclass_is_loaded_as_itself(tmp_path):
+    env = make("LinearBandit")
+    assert type(assert_goes_on_alike(Cautious(env), env, tmp_path / "a")) is Cautious

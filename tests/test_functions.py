@@ -172,3 +172,13 @@ def test_learning_leaves_the_global_generators_alone():
 def test_an_unfit_class_is_refused_at_construction(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         AsyncNLinUCB(make("LinearBandit"), **arguments)
+
+
+def test_a_class_that_gives_nan_is_named_as_the_cause():
+    class Broken(Mean):
+        def fit(self, features, targets, counts):
+            return lambda x: np.full(len(x), np.nan)
+
+    env = make("LinearBandit")
+    with pytest.raises(ValueError, match="function class must give finite"):
+        fedgym.run(AsyncNLinUCB(env, functions=Broken(), alpha=0), env, episodes=2)

@@ -33,8 +33,8 @@ class ArmBandit(BatchEnv):
         unit_arms: bool = True,
         **options: Any,
     ) -> None:
-        self.dim = checks.integer("dim", dim, high=MAX_ENTRIES)
-        self.n_arms = checks.integer("n_arms", n_arms, high=MAX_ENTRIES // self.dim)
+        self.dim, self.n_arms = checks.integer("dim", dim), checks.integer("n_arms", n_arms)
+        checks.integer("n_arms × dim", self.n_arms * self.dim, high=MAX_ENTRIES)
         self.noise_sd = checks.number("noise", noise)
         self.min_arms = (
             None if min_arms is None else checks.integer("min_arms", min_arms, 1, n_arms)

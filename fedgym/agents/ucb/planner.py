@@ -1,12 +1,12 @@
 """From data to an optimistic policy: eq. 5, and the backward pass of eqs. 9 and 11."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fedgym.agents.functions.base import Constant, Oracle
-from fedgym.agents.ucb.data import Data, Moments, Transitions, run_starts
+from fedgym.agents.functions.base import Constant
+from fedgym.agents.ucb.backup import Future, Regression
+from fedgym.agents.ucb.data import Data, Moments, Transitions
 from fedgym.agents.ucb.layout import Scaling
 from fedgym.agents.ucb.policy import Policy, Stage
 from fedgym.agents.ucb.space import FunctionSpace
@@ -30,15 +30,12 @@ class Planner:
         self.space, self.beta, self.discount = space, beta, discount
         self.functions, self.layout = space.functions, space.layout
         self.default_beta = self.functions.defaults().beta
-        self.no_width = self.functions.width(
-            space.features(self._no_inputs(), space.first_scaling)[:0], np.zeros(0)
-        )
 
     def first_policy(self) -> Policy:
         """Line 3: the largest value there can be, and the width of no data."""
         heads, rewards = self.layout.heads, self._reward_range(None)
         stages = tuple(
-            Stage((Constant(top),) * heads, (self.no_width,) * heads, (0.0,) * heads)
+            Stage((Constant(top),) * heads, (self.space.no_width,) * heads, (0.0,) * heads)
             for _, top in (self._value_range(rewards, h) for h in range(self.space.n_stages))
         )
         return Policy(stages, self._beta(None), self.space.first_scaling, version=0)
@@ -69,7 +66,9 @@ class Planner:
             if stages and len(totals):
                 value = Future(self.space, rows, stages[0].widths, draft)
                 totals = totals + value(stages[0].fits, self._value_range(rewards, step + 1))
-            regression = Regression(self, rows, draft.scaling, last.stages[0] if settled else None)
+            regression = Regression(
+                self.space, rows, draft.scaling, last.stages[0] if settled else None
+            )
             stages.insert(0, regression.stage(totals, last.stages[step].fits))
         return tuple(stages)
 
@@ -77,7 +76,7 @@ class Planner:
         self, data: Transitions, draft: Policy, last: Policy, rewards: Array
     ) -> Stage:
         """Q ← fit(r + γV) + β·width, a fixed number of times from the last Q."""
-        regression = Regression(self, data, draft.scaling, None)
+        regression = Regression(self.space, data, draft.scaling, None)
         value = Future(self.space, data, regression.widths, draft)
         stage, bounds = last.stages[0], self._value_range(rewards, 0)
         for sweep in range(self.functions.sweeps):
@@ -128,79 +127,3 @@ class Planner:
         new = self.layout.scaling(self.layout.played(data.place, data.action), data.count)
         drift = np.maximum(np.abs(new.centre - last.centre), np.abs(new.spread - last.spread))
         return last if (drift < DRIFT * new.spread).all() else new
-
-    def _no_inputs(self) -> Array:
-        layout = self.layout
-        return layout.inputs(layout.states(np.zeros((1, layout.first + len(layout.sizes)))))
-
-
-class Regression:
-    """One step's rows, made ready to be fitted to any targets."""
-
-    def __init__(
-        self, planner: Planner, rows: Transitions, scaling: Scaling | None, settled: Stage | None
-    ) -> None:
-        space, layout, functions = planner.space, planner.layout, planner.functions
-        place, action, self.counts = rows.place, rows.action, rows.count
-        self.starts = None
-        if layout.n_states and len(place):  # the rows of one pair differ only in their targets
-            self.starts = run_starts(place * layout.n_actions + action)
-            place, action = place[self.starts], action[self.starts]
-            self.counts = np.add.reduceat(self.counts, self.starts)
-
-        self.heads = list(space.by_head(action))
-        self.samples = tuple(float(self.counts[own].sum()) for own in self.heads)
-        self.oracles: list[Oracle] = []
-        self.widths: list[Any] = []
-        oracle: Oracle
-        for head, own in enumerate(self.heads):
-            if not self.samples[head]:
-                oracle, width = (lambda *_: Constant(functions.prior())), planner.no_width
-            elif settled and settled.samples[head] == self.samples[head]:
-                oracle, width = (lambda _, last: last), settled.widths[head]
-            else:
-                features = space.features(layout.played(place[own], action[own]), scaling)
-                oracle, width = functions.oracle(features, self.counts[own])
-            self.oracles.append(oracle)
-            self.widths.append(width)
-        self.couple = functions.coupling(self.widths)
-
-    def stage(self, totals: Array, last_fits: Sequence[Any]) -> Stage:
-        """`totals` are each row's targets, summed over its repeats."""
-        if self.starts is not None:
-            totals = np.add.reduceat(totals, self.starts)
-        targets = totals / self.counts
-        parts = zip(self.oracles, self.heads, last_fits, strict=True)
-        fits = tuple(oracle(targets[own], last) for oracle, own, last in parts)
-        return Stage(self.couple(fits), tuple(self.widths), self.samples)
-
-
-class Future:
-    """V = max over a of fit + β·width at the rows' next states, clipped, for any fits."""
-
-    def __init__(
-        self, space: FunctionSpace, rows: Transitions, widths: Sequence[Any], draft: Policy
-    ) -> None:
-        self.space, self.scaling, self.legal = space, draft.scaling, rows.legal
-        self.weights = rows.count * rows.alive
-        states: Any = rows.following
-        self.index: Any = slice(None)
-        if space.tabulates:
-            states, self.index = np.arange(space.layout.n_states or 0), states
-        elif space.layout.n_states:
-            states, self.index = np.unique(states, return_inverse=True)
-        self.inputs = space.layout.inputs(states)
-        self.features = space.features(self.inputs, draft.scaling)
-        self.bonus = draft.beta * space.widths(widths, self.features)
-
-    def __call__(
-        self, fits: Sequence[Any], bounds: list[float], fitted_under: Scaling | None = None
-    ) -> Array:
-        """Each row's V, summed over its repeats."""
-        features = self.features
-        if fitted_under not in (None, self.scaling):
-            features = self.space.features(self.inputs, fitted_under)
-        q = self.space.values(fits, features) + self.bonus
-        if self.legal is None:
-            return self.weights * q.max(axis=1).clip(*bounds)[self.index]
-        return self.weights * np.where(self.legal, q[self.index], -np.inf).max(axis=1).clip(*bounds)

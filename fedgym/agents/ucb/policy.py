@@ -51,4 +51,8 @@ def best_actions(scores: Array, legal: Array | None, uniforms: Array) -> Array:
     if np.count_nonzero(tied) == len(scores):
         return actions
     ranks = tied.cumsum(axis=1)
+    if not ranks[:, -1].all():
+        raise ValueError(
+            f"a function class must give finite values and widths, got {np.ravel(top)}"
+        )
     return (ranks > (uniforms * ranks[:, -1]).astype(int)[:, None]).argmax(axis=1)

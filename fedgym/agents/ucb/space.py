@@ -19,9 +19,14 @@ TABLE_ENTRIES = 2**17  # up to here, scoring all states once beats scoring each 
 
 
 class FunctionSpace:
-    """Args:
-    n_stages: How many Q functions a policy holds: H, or 1.
-    bandit: Whether rewards are all there is to learn, with no next states.
+    """What clients and servers share.
+
+    Attributes:
+        n_stages: How many Q functions a policy holds: H, or 1.
+        bandit: Whether rewards are all there is to learn, with no next states.
+        rescales: Whether the units of inputs must be learnt from data.
+        sums_up: Whether data can be kept as `Moments`.
+        tabulates: Whether states are so few that a policy scores them all at once.
     """
 
     def __init__(self, functions: FunctionClass, layout: Layout, n_stages: int, bandit: bool):
@@ -46,6 +51,8 @@ class FunctionSpace:
             and not (self.rescales or layout.n_states)
         )
         self.tabulates = 0 < (layout.n_states or 0) * self.entries_per_state <= TABLE_ENTRIES
+        origin = layout.inputs(layout.states(np.zeros((1, layout.first + len(layout.sizes)))))
+        self.no_width = functions.width(self.features(origin, self.first_scaling)[:0], np.zeros(0))
 
     def features(self, inputs: Array, scaling: Scaling | None) -> Array:
         """The features [n·A, D] of inputs [n, A, d], or [n, D] of [n, d]."""
