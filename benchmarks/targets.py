@@ -5,8 +5,11 @@ The defaults were chosen on seeds from 100. A seed is also the problem's `instan
     python benchmarks/targets.py [PART ...]
 """
 
+import functools
+
 import gymnasium as gym
 import numpy as np
+import tune
 from measure import make, mean_and_sd, run_chosen
 
 import fedgym
@@ -88,25 +91,26 @@ def published():
     show(published_bandit, 30_000, Pooled, **shared)
 
 
-def q_error(name, seed):
+def q_error(name, settings, seed):
     # Short episodes, since most of this MDP is soon left for good.
     env = gym.make("fedgym/HardQLearning-v0", max_episode_steps=5)
-    dqn = name == "DQN"
-    agent = fedgym.sb3_model(name, env, seed=seed) if dqn else getattr(agents, name)(env, seed=seed)
-    fedgym.run(agent, env, steps=20_000, seed=seed, progress=False)
-    q = (
-        agent.q_net(agent.policy.obs_to_tensor(np.arange(4))[0]).detach().numpy()
-        if dqn
-        else agent.q_values
-    )
-    return sup_error(q, env.unwrapped.mdp.solve())
+    build = functools.partial(fedgym.sb3_model, name) if name == "DQN" else getattr(agents, name)
+    agent = build(env, seed=seed, **settings)
+    fedgym.run(agent, env, steps=10_000, seed=seed, progress=False)
+    if name == "DQN":
+        agent.q_values = agent.q_net(agent.policy.obs_to_tensor(np.arange(4))[0]).detach().numpy()
+    return sup_error(agent.q_values, env.unwrapped.mdp.solve())
 
 
 def dqn():
-    """‖Q − Q*‖∞ on HardQLearning after 20,000 steps"""
+    """‖Q − Q*‖∞ on HardQLearning after 10,000 steps, each with its best of 12 settings"""
+    rates = "rescaled_linear", 0.03, 0.1, 0.3
+    tabular = [{"learning_rate": r, "epsilon": e} for r in rates for e in (0.1, 0.5, 1)]
     for name in ("QLearning", "DoubleQLearning", "DQN"):
-        errors = in_parallel(q_error, [(name, seed) for seed in SEEDS])
-        print(f"  {name}: {np.mean(errors):.3f} ± {np.std(errors, ddof=1):.3f}")
+        grid = tune.candidates(name) if name == "DQN" else tabular
+        best = grid[np.argmin(in_parallel(q_error, [(name, each, 1000) for each in grid]))]
+        errors = in_parallel(q_error, [(name, best, seed) for seed in SEEDS])
+        print(f"  {name}: {np.mean(errors):.2f} ± {np.std(errors, ddof=1):.2f}, with {best}")
 
 
 if __name__ == "__main__":

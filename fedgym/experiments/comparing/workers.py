@@ -1,6 +1,7 @@
 """Where runs happen: in local processes, or on a Dask cluster."""
 
 import itertools
+import warnings
 from collections.abc import Iterator
 from concurrent import futures
 from typing import Any
@@ -19,6 +20,8 @@ QUEUED_ON_CLUSTER = 4096
 
 def on_processes(experiment: Experiment, keys: list[Key], workers: int | None) -> Outcomes:
     """Each worker is a pool of its own, so that one that crashes takes no other run with it."""
+    # loky takes the loading of torch for a leak. It restarts the worker, and loses nothing.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="joblib")
     waiting = iter(keys)
     running: dict[futures.Future, tuple[Key, Any]] = {}
     pools: list[Any] = []
