@@ -26,11 +26,15 @@ def grow(name, sizes, run_of):
         team, env, budget = run_of(size)
         seconds, _ = timed(fedgym.run, team, env, seed=0, progress=False, **budget)
         measured.append((seconds, len(pickle.dumps(team))))
+    held = f"{measured[-1][1] / 1e6:.1f} MB"
     times, memory = (
         ", ".join(f"×{after / before:.1f}" for before, after in itertools.pairwise(column))
         for column in zip(*measured, strict=True)
     )
-    print(f"  {name}, {sizes[0]:,} to {sizes[-1]:,}: time {times}; memory {memory}", flush=True)
+    print(
+        f"  {name}, {sizes[0]:,} to {sizes[-1]:,}: time {times}; memory {memory}, to {held}",
+        flush=True,
+    )
 
 
 def team_on(env, cls, n_agents=8, budget=None, **arguments):
@@ -75,7 +79,7 @@ def kept():
         (5000, 50_000),
         lambda n: team_on(cart, AsyncNLSVIUCB, 1, {"steps": n}, **control),
     )
-    forest = RandomForestRegressor(10, min_samples_leaf=5)
+    forest = RandomForestRegressor(3, min_samples_leaf=5)
     for name, functions in (("logistic", "logistic"), ("neural", "neural"), ("forest", forest)):
         fedgym.run(AsyncNLinUCB(bandit, functions=functions), bandit, episodes=2)  # imports
         grow(

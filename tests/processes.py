@@ -13,6 +13,8 @@ import time
 def started(*arguments, **options):
     """`python -m arguments`, which is killed at the end with all its children."""
     command = [sys.executable, "-m", *map(str, arguments)]
+    # A shell's background jobs ignore Ctrl-C, and would pass that on.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, start_new_session=True, text=True, **options) as process:
         try:
             yield process

@@ -38,7 +38,8 @@ class Regressor(HeuristicWidth):
         )
 
     def defaults(self) -> Defaults:
-        return self.kernel.defaults()._replace(ridge=0.1, beta=super().defaults().beta)
+        """Σ width² grows slowly in few dimensions, where the model would go stale."""
+        return super().defaults()._replace(alpha=float(np.clip(self.domain.dim / 2, 1, 5)))
 
     def features(self, inputs: Array) -> Array:
         return np.hstack([inputs, self.kernel.features(inputs)])

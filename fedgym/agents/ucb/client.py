@@ -12,7 +12,6 @@ from fedgym.core.checks import Array
 from fedgym.core.randomness import Stream
 
 MAX_ROWS = 256  # single steps are packed into arrays this many at a time
-MAX_PARTS = 16
 
 
 class Client:
@@ -65,7 +64,9 @@ class Client:
         """Hold more unsent data."""
         self._pack()
         self.parts.append(data)
-        if len(self.parts) == MAX_PARTS:
+        # Combining only when the rows have doubled keeps both its cost and the memory in bounds.
+        first, *rest = (len(part.count) for part in self.parts)
+        if sum(rest) >= max(first, MAX_ROWS):
             self.parts = [self.space.combine(self.parts)]
 
     def unsent(self) -> Data | None:
