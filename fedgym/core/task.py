@@ -1,5 +1,6 @@
 """What an agent may know about a problem before it has played."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -115,3 +116,8 @@ def time_limit(env: gym.Env) -> int | None:
         w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)
     )
     return min(limits, default=None)
+
+
+def longest_episode(env: gym.Env) -> float:
+    """The horizon or the time limit, whichever comes first; infinite if there is neither."""
+    return min(Task.from_env(env).horizon or math.inf, time_limit(env) or math.inf)

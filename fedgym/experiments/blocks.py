@@ -6,7 +6,6 @@ exchanges in the order of the schedule. The actions and exchanges are those of s
 """
 
 import heapq
-import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from fedgym.agents.ucb.data import Transitions
 from fedgym.agents.ucb.team import FrozenTeam
 from fedgym.core.checks import Array
-from fedgym.core.task import time_limit
+from fedgym.core.task import longest_episode
 from fedgym.envs.base import BatchEnv, bare
 from fedgym.experiments.result import Ledger
 from fedgym.experiments.stepping import plays_as
@@ -49,7 +48,7 @@ def _episode_length(team: Any, seats: Seats) -> int | None:
         core = bare(env)
         if core is None or core.may_end_early:
             return None
-        lengths.add(min(core.task.horizon or math.inf, time_limit(env) or math.inf))
+        lengths.add(longest_episode(env))
     length, space = lengths.pop(), team.space
     fits = length == 1 if space.bandit else team.discount is not None or length <= space.n_stages
     return int(length) if fits and not lengths and length <= MAX_WINDOW else None

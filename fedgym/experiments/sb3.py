@@ -8,7 +8,7 @@ import numpy as np
 
 from fedgym.core import checks
 from fedgym.core.checks import Array
-from fedgym.core.task import Task, time_limit
+from fedgym.core.task import Task, longest_episode
 from fedgym.core.threads import one_torch_thread
 from fedgym.experiments.result import Ledger
 from fedgym.experiments.tuned import family_of, tuned_settings
@@ -44,7 +44,7 @@ def run_sb3(model: Any, seats: Seats, seed: int | None, ledger: Ledger) -> None:
     featured = task.features is not None and model.observation_space != env.observation_space
     own_env = model.env
     model.set_env(ShowFeatures(recorder) if featured else recorder)
-    length = min(task.horizon or math.inf, time_limit(env) or math.inf)
+    length = longest_episode(env)
     length = GUESSED_LENGTH if length == math.inf else length
     try:
         with one_torch_thread():

@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from fedgym.agents.functions.base import (
     Complexity,
     Defaults,
+    Domain,
     FunctionClass,
     Model,
     Oracle,
@@ -68,6 +69,11 @@ def gram_of(features: Array, counts: Array) -> Array:
     return weighted.T @ weighted
 
 
+def few_parameters(domain: Domain, n_features: int) -> bool:
+    """Whether a model is small enough to talk at α = 1/M."""
+    return n_features * domain.heads <= FEW_PARAMETERS and not domain.discounted
+
+
 class LeastSquares(FunctionClass):
     """A class whose data enter only through Σ φφᵀ and Σ φy. Write `features` to add one."""
 
@@ -96,8 +102,7 @@ class LeastSquares(FunctionClass):
 
     def defaults(self) -> Defaults:
         domain = self.domain
-        few = self.n_features() * domain.heads <= FEW_PARAMETERS and not domain.discounted
-        alpha = 1 / domain.n_agents if few else 1.0
+        alpha = 1 / domain.n_agents if few_parameters(domain, self.n_features()) else 1.0
         if domain.horizon > 1:
             return Defaults(alpha, beta=0.5, ridge=0.01)
         return Defaults(alpha, beta=0.25, ridge=0.1 * domain.input_norm ** (2 * self.degree))

@@ -13,7 +13,7 @@ from fedgym.agents.functions.base import (
     Oracle,
     parametric,
 )
-from fedgym.agents.functions.least_squares import FEW_PARAMETERS, Ellipsoid, gram_of
+from fedgym.agents.functions.least_squares import Ellipsoid, few_parameters, gram_of
 from fedgym.agents.traffic import Record
 from fedgym.core import checks
 from fedgym.core.checks import Array
@@ -73,8 +73,7 @@ class Logistic(FunctionClass):
     def defaults(self) -> Defaults:
         # The width is k/κ times the linear class's, so the settings are scaled to match.
         domain, inflation = self.domain, STEEPEST / self.flattest
-        few = domain.dim * domain.heads <= FEW_PARAMETERS and not domain.discounted
-        alpha = inflation**2 / (domain.n_agents if few else 1)
+        alpha = inflation**2 / (domain.n_agents if few_parameters(domain, domain.dim) else 1)
         return Defaults(
             alpha, beta=0.5 / inflation, ridge=0.5 * (self.flattest * domain.input_norm) ** 2
         )

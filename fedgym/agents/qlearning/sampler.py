@@ -27,7 +27,8 @@ class Sampler:
         if isinstance(env, Sampler):
             return env
         mdp = FiniteMDP.from_env(env, discount)
-        kernel = np.where(mdp.action_mask[..., None], mdp.kernel, 1 / mdp.kernel.shape[2])
+        rows = mdp.kernel
+        kernel = np.where(mdp.action_mask[..., None], rows, 1 / rows.shape[2])
         return cls(mdp.task, mdp.rewards.copy(), kernel)
 
     @functools.cached_property

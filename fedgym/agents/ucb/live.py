@@ -15,7 +15,7 @@ class LiveTeam(Team):
 
     def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
         super().__init__(env, n_agents, seed, **arguments)
-        self.servers = [Server(self.planner, self.server.policy) for _ in self.clients]
+        self.servers = [Server(self.planner, client.policy) for client in self.clients]
 
     def _end_episode(self, index: int) -> None:
         client = self.clients[index]
@@ -44,7 +44,7 @@ class SharingTeam(LiveTeam):
 
     @property
     def server(self) -> Server:
-        return getattr(self, "hub", self.servers[0])
+        return self.hub
 
     def _log_ratio(self, index: int, episode: Data) -> float:
         """Add an episode to the outbox: the largest log det(A + ΔA)/det(A) over the steps."""

@@ -111,8 +111,9 @@ def _settled_error(method: str, n_agents: int, seed: int) -> float:
     strides = [30_000] + [1500] * 20
     settings: dict[str, Any] = {"learning_rate": 0.02, "sync_period": 5}
     if method == "FedSynQ":
-        team, truth = FedSynQ(_env(4), n_agents=n_agents, seed=seed, **settings), _env(4).unwrapped
-        errors = [sup_error(team.learn(n // 5).q_values, truth.mdp.solve()) for n in strides]
+        core = _env(4).unwrapped
+        team, truth = FedSynQ(core, n_agents=n_agents, seed=seed, **settings), core.mdp.solve()
+        errors = [sup_error(team.learn(n // 5).q_values, truth) for n in strides]
     else:
         errors = [e for e, _ in _errors(4, n_agents, strides, seed, averaging=method, **settings)]
     return float(np.mean(np.square(errors[1:])))

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from fedgym.core import checks
 from fedgym.core.files import PathLike
 from fedgym.experiments.comparing.comparison import Comparison
-from fedgym.experiments.comparing.entries import Entry
+from fedgym.experiments.comparing.entries import Entry, is_pair
 from fedgym.experiments.comparing.experiment import Experiment, keys_of
 from fedgym.experiments.comparing.folder import Folder
 from fedgym.experiments.comparing.report import write_report
@@ -77,6 +77,5 @@ def plot(folder: PathLike) -> Comparison:
 def _entries(given: Any) -> list[Entry]:
     if isinstance(given, Mapping):
         return [Entry.of(each, str(label)) for label, each in given.items()]
-    pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
-    several = isinstance(given, list | tuple) and not pair
+    several = isinstance(given, list | tuple) and not is_pair(given)
     return [Entry.of(each) for each in (given if several else [given])]

@@ -39,7 +39,7 @@ class Entry:
             kept = {"instance_seed": 0} if isinstance(given.unwrapped, BatchEnv) else {}
             limit = {"max_episode_steps": given.spec.max_episode_steps}
             return cls(given.spec.id, kept | given.spec.kwargs | limit, label or given.spec.name)
-        if isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict):
+        if is_pair(given):
             return cls(given[0], dict(given[1]), label)
         if isinstance(given, str):
             name, bracket, rest = given.partition("(")
@@ -116,6 +116,11 @@ class AgentMaker:
                     break
         offered = {"n_agents": n_agents, "seed": seed}
         return self.make(env, **{k: offered[k] for k in accepted & set(offered)} | self.arguments)
+
+
+def is_pair(given: Any) -> bool:
+    """Whether it is one source with its arguments, and not two entries."""
+    return isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
 
 
 def find_env(name: str) -> Any:

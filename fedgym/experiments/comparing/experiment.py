@@ -108,7 +108,8 @@ def play(job: bytes) -> dict[str, Any] | str:
                 turns = schedule if hasattr(agent, "__len__") and len(agent) > 1 else None
                 start = time.thread_time()
                 result = run(agent, env, schedule=turns, seed=seed, progress=False, **budget)
-                return _summary(result, budget) | {"cpu_seconds": time.thread_time() - start}
+                seconds = time.thread_time() - start
+                return _summary(result, budget) | {"cpu_seconds": seconds}
     except (Exception, SystemExit):
         return traceback.format_exc()
 
