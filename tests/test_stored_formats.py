@@ -1,7 +1,8 @@
 """What each release stored must open in every later one. Never write these files again.
 
-Version 1 of each was made on LinearBandit(dim=2, n_arms=3), or on the foreign env below.
-The expected actions are those of the code that wrote the files.
+The files at the top of v1 were made on LinearBandit(dim=2, n_arms=3), or on the foreign env below.
+`checkpoints` holds those of stored_cases.py, and `outage` a site that had lost its server.
+What is expected is what the code that wrote the files did next.
 """
 
 import json
@@ -10,7 +11,8 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from helpers import make, play
+from helpers import play
+from stored_cases import CASES, bandit, what_comes_next
 
 import fedgym
 from fedgym.experiments.comparing import plot
@@ -21,11 +23,7 @@ from fedgym.service.server import DurableServer
 V1 = Path(__file__).parent / "data/v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 ENVS = {
-    "bandit": lambda: make(
-        "ContextualBandit",
-        mean_reward=lambda x: x[..., 0],
-        sample_arms=lambda rng, n: rng.uniform(-0.7, 0.7, (n, 3, 2)),
-    ),
+    "bandit": bandit,
     "control": lambda: gym.make("CartPole-v1"),
     "federated": lambda: gym.make("FrozenLake-v1"),
 }
@@ -39,6 +37,15 @@ def stored(tmp_path):
 @pytest.mark.parametrize("name", ENVS)
 def test_a_checkpoint_goes_on_as_it_did(name):
     assert play(fedgym.load(V1 / f"{name}.npz"), ENVS[name](), 6, seed=1) == EXPECTED[name]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_agent_and_class_goes_on_as_it_did(name):
+    case, folder = CASES[name], V1 / "checkpoints"
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    found = what_comes_next(fedgym.load(folder / f"{name}.npz", **case.code), case)
+    assert found.pop("values") == pytest.approx(expected.pop("values"), rel=1e-4, abs=1e-5)
+    assert found == expected
 
 
 def test_results_are_read_and_not_run_again(stored):

@@ -1,0 +1,157 @@
+"""A checkpoint for every agent, function class and record type, and what each does next.
+
+`python tests/stored_cases.py tests/data/vN/checkpoints` writes them, once, for a new version.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from helpers import Mean, make, play
+from sklearn.tree import DecisionTreeRegressor
+
+import fedgym
+from fedgym import agents
+from fedgym.agents.functions import Finite, Kernel, Linear, Logistic, Neural, Quadratic, Tabular
+
+
+def bandit(**options):
+    return make(
+        "ContextualBandit",
+        mean_reward=lambda x: x[..., 0],
+        sample_arms=lambda rng, n: rng.uniform(-0.7, 0.7, (n, 3, 2)),
+        **options,
+    )
+
+
+def masked_bandit():
+    return bandit(min_arms=2)
+
+
+def river():
+    return make("RiverSwim", horizon=3, n_states=3)
+
+
+def masked_mdp():
+    return make("HardQLearning", max_episode_steps=4)
+
+
+def cart():
+    return gym.make("CartPole-v1")
+
+
+def cards():
+    return gym.make("Blackjack-v1")
+
+
+def switches():
+    shown = spaces.MultiBinary(2)
+    return gym.wrappers.TransformObservation(bandit(), lambda x: (x[:2] > 0).astype("i1"), shown)
+
+
+class Counting(agents.AsyncNLinUCB):
+    """A user's subclass, with state of its own."""
+
+    saved = (*agents.AsyncNLinUCB.saved, "runs")
+
+    def __init__(self, env, *, n_agents=1, seed=None):
+        super().__init__(env, n_agents=n_agents, beta=2, seed=seed)
+        self.runs = 0
+
+    def reset(self):
+        super().reset()
+        self.runs += 1
+
+
+class Case(NamedTuple):
+    agent: str
+    env: object
+    arguments: dict
+    code: dict = {}  # noqa: RUF012 (the arguments that are passed again)
+    episodes: int = 14
+
+
+TWO = {"n_agents": 2}
+TABLE = np.linspace(0, 3, 24).reshape(4, 3, 2)
+CASES = {
+    "linear": Case("AsyncNLinUCB", bandit, TWO | {"functions": Linear(2), "alpha": 3}),
+    "quadratic": Case("AsyncNLinUCB", masked_bandit, TWO | {"functions": Quadratic()}),
+    "logistic": Case("AsyncNLinUCB", bandit, TWO | {"functions": Logistic()}),
+    "kernel": Case("AsyncNLinUCB", bandit, TWO | {"functions": Kernel(4)}),
+    "neural": Case("AsyncNLinUCB", bandit, TWO | {"functions": Neural(hidden=3, steps=2)}),
+    "joining": Case("AsyncNLinUCB", switches, {"n_agents": 4, "download_on_join": True}, {}, 2),
+    "backlog": Case("AsyncNLinUCB", bandit, {"alpha": 1300}, {}, 280),
+    "theory": Case("AsyncNLinUCB", river, {"beta": "theory", "total_episodes": 50}),
+    "regressor": Case("AsyncNLinUCB", bandit, TWO, {"functions": DecisionTreeRegressor()}),
+    "own-class": Case("AsyncNLinUCB", bandit, TWO, {"functions": Mean(), "beta": np.log1p}),
+    "own-agent": Case("Counting", bandit, TWO),
+    "tabular": Case("AsyncNLSVIUCB", river, TWO | {"functions": Tabular()}),
+    "finite": Case("AsyncNLSVIUCB", river, TWO | {"functions": Finite(TABLE)}),
+    "masks": Case("AsyncNLSVIUCB", masked_mdp, TWO | {"functions": "tabular"}),
+    "control": Case("AsyncNLSVIUCB", cart, TWO | {"functions": Kernel(4), "discount": 0.9}, {}, 4),
+    "cards": Case("AsyncNLSVIUCB", cards, {"functions": Kernel(4), "discount": 0.9}),
+    "Independent": Case("Independent", bandit, TWO | {"alpha": 2}),
+    "Independent-own-class": Case("Independent", bandit, TWO, {"functions": Mean()}),
+    "Pooled": Case("Pooled", river, TWO),
+    "LinUCB": Case("LinUCB", bandit, {}),
+    "LSVIUCB": Case("LSVIUCB", river, {}),
+    "FedLinUCB": Case("FedLinUCB", bandit, TWO | {"alpha": 2}),
+    "AsyncLinUCB": Case("AsyncLinUCB", bandit, TWO | {"gamma_up": 2, "gamma_down": 9}),
+    "DisLinUCB": Case("DisLinUCB", bandit, TWO | {"threshold": 4}),
+    "AsyncCoopLSVIUCB": Case("AsyncCoopLSVIUCB", river, TWO),
+    "CoopLSVI": Case("CoopLSVI", river, TWO | {"total_episodes": 50}),
+    "RandomAgent": Case("RandomAgent", bandit, TWO),
+    "QLearning": Case("QLearning", masked_mdp, {"epsilon": 0.5}),
+    "DoubleQLearning": Case("DoubleQLearning", masked_mdp, {}, {"learning_rate": lambda t: 1 / t}),
+    "FedAsynQ": Case("FedAsynQ", masked_mdp, TWO | {"sync_period": 9, "averaging": "importance"}),
+    "SyncQLearning": Case("SyncQLearning", masked_mdp, {}),
+    "FedSynQ": Case("FedSynQ", masked_mdp, TWO),
+    "VarianceReducedQLearning": Case("VarianceReducedQLearning", masked_mdp, {}),
+    "RobustValueIteration": Case("RobustValueIteration", masked_mdp, {"radius": 0.1}),
+}
+
+
+def trained(case):
+    """It stops in mid-episode, where there is most to keep."""
+    cls, env = globals().get(case.agent) or getattr(agents, case.agent), case.env()
+    agent = cls(env, seed=3, **case.arguments, **case.code)
+    agent.reset()
+    getattr(agent, "learn", int)(455)
+    play(agent, env, case.episodes)
+    obs, _ = env.reset(seed=7)
+    following, *outcome = env.step(action := agent[0].act(obs))[:4]
+    agent[0].observe(obs, action, outcome[0], following, *outcome[1:])
+    return agent
+
+
+def what_comes_next(agent, case):
+    env = case.env()
+    agent.reset()
+    getattr(agent, "learn", int)(455)
+    actions = play(agent, env, min(case.episodes + 6, 40), seed=1)
+    obs, _ = env.reset(seed=2)
+    values = agent.estimate(obs) if hasattr(agent, "estimate") else getattr(agent, "q_values", 0)
+    return {
+        "actions": "".join(map(str, actions)),
+        "messages": agent.traffic.messages,
+        "values": np.nan_to_num(values, neginf=-1).ravel().round(9).tolist(),
+        "runs": getattr(agent, "runs", None),
+    }
+
+
+def write(folder):
+    folder.mkdir(parents=True)
+    lines = []
+    for name, case in CASES.items():
+        trained(case).save(path := folder / f"{name}.npz")
+        future = what_comes_next(fedgym.load(path, **case.code), case)
+        lines.append(f'"{name}": {json.dumps(future)}')
+    (folder / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
