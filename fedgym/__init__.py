@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from fedgym.core.mdp import FiniteMDP
     from fedgym.core.task import Task
     from fedgym.experiments.comparing import compare
-    from fedgym.experiments.result import Result
-    from fedgym.experiments.run import run
-    from fedgym.experiments.sb3 import sb3_model
+    from fedgym.experiments.running.result import Result
+    from fedgym.experiments.running.run import run
+    from fedgym.experiments.running.sb3 import sb3_model
     from fedgym.service.client import connect
 
 __version__ = "0.1.0"
@@ -20,12 +20,12 @@ __all__ = ["FiniteMDP", "Result", "Task", "compare", "connect", "load", "run", "
 # Each name is imported at its first use, so that `import fedgym` costs little.
 _HOMES = {
     "FiniteMDP": "core.mdp",
-    "Result": "experiments.result",
+    "Result": "experiments.running.result",
     "Task": "core.task",
     "compare": "experiments.comparing",
     "connect": "service.client",
-    "run": "experiments.run",
-    "sb3_model": "experiments.sb3",
+    "run": "experiments.running.run",
+    "sb3_model": "experiments.running.sb3",
 }
 
 

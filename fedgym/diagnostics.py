@@ -10,7 +10,7 @@ from scipy import optimize
 from scipy.spatial import distance
 
 from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB
-from fedgym.agents.ucb.team import Team
+from fedgym.agents.fitted.team import Team
 from fedgym.core import checks
 from fedgym.core.checks import Array
 

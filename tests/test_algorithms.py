@@ -97,7 +97,7 @@ def test_mdp_baselines_that_always_share_are_one_pooled_agent(name, settings):
     ],
 )
 def test_the_two_drivers_agree(cls, name, env_arguments, arguments, monkeypatch):
-    monkeypatch.setattr("fedgym.experiments.blocks.MAX_WINDOW", 300)
+    monkeypatch.setattr("fedgym.experiments.running.blocks.MAX_WINDOW", 300)
     results = []
     for wrap in (lambda env: env, gym.Wrapper):  # any other wrapper makes `run` step
         env = wrap(make(name, **env_arguments))

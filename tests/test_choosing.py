@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fedgym
 from fedgym.agents import AsyncNLinUCB
-from fedgym.agents.ucb.policy import best_action, best_actions
+from fedgym.agents.fitted.policy import best_action, best_actions
 
 SCORES = st.sampled_from([-2.0, -2.0 - 1e-12, 0.0, 1.0, 1.0 + 1e-12, 1.001])
 

@@ -90,7 +90,7 @@ def test_fed_asyn_q_is_the_plain_rule(averaging):
     ],
 )
 def test_the_compiled_loop_agrees_with_stepping(cls, arguments, env, budget, monkeypatch):
-    monkeypatch.setattr("fedgym.experiments.compiled.CHUNK", 300)
+    monkeypatch.setattr("fedgym.experiments.running.compiled.CHUNK", 300)
     quick, plain = (cls(env, seed=0, **arguments) for _ in range(2))
     for seed in range(2):
         expected = fedgym.run(plain, gym.Wrapper(env), seed=seed, **budget)

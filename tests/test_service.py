@@ -20,7 +20,7 @@ from processes import free_port, started, wait_for
 
 import fedgym
 from fedgym import agents
-from fedgym.agents.ucb.data import Moments, Transitions
+from fedgym.agents.fitted.data import Moments, Transitions
 from fedgym.cli import main
 from fedgym.service import wire
 from fedgym.service.app import make_app

@@ -1,14 +1,7 @@
 """Agents and teams. Every constructor is `Name(env, *, seed=None, …)`."""
 
-from fedgym.agents.qlearning.generative import (
-    FedSynQ,
-    RobustValueIteration,
-    SyncQLearning,
-    VarianceReducedQLearning,
-)
-from fedgym.agents.qlearning.trajectory import DoubleQLearning, FedAsynQ, QLearning
-from fedgym.agents.ucb.algorithms import AsyncNLinUCB, AsyncNLSVIUCB
-from fedgym.agents.ucb.baselines import (
+from fedgym.agents.fitted.algorithms import AsyncNLinUCB, AsyncNLSVIUCB
+from fedgym.agents.fitted.baselines import (
     LSVIUCB,
     AsyncCoopLSVIUCB,
     AsyncLinUCB,
@@ -17,7 +10,14 @@ from fedgym.agents.ucb.baselines import (
     FedLinUCB,
     LinUCB,
 )
-from fedgym.agents.ucb.references import Independent, Pooled
+from fedgym.agents.fitted.references import Independent, Pooled
+from fedgym.agents.qlearning.generative import (
+    FedSynQ,
+    RobustValueIteration,
+    SyncQLearning,
+    VarianceReducedQLearning,
+)
+from fedgym.agents.qlearning.trajectory import DoubleQLearning, FedAsynQ, QLearning
 from fedgym.agents.uniform import RandomAgent
 
 __all__ = [

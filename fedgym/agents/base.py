@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedgym.agents import checkpoints
-from fedgym.agents.traffic import Traffic
+from fedgym.agents.federation.traffic import Traffic
 from fedgym.core import checks
 from fedgym.core.checks import LARGEST, Array
 from fedgym.core.files import PathLike

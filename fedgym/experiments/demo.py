@@ -9,8 +9,8 @@ import pandas as pd
 from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB, Independent, Pooled
 from fedgym.experiments.figures import panels
 from fedgym.experiments.parallel import in_parallel
-from fedgym.experiments.result import Result
-from fedgym.experiments.run import run
+from fedgym.experiments.running.result import Result
+from fedgym.experiments.running.run import run
 from fedgym.registry import env_id
 
 N_AGENTS = 8

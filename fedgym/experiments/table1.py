@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedgym.experiments.comparing import Comparison, compare
-from fedgym.experiments.sb3 import ALGORITHMS
+from fedgym.experiments.running.sb3 import ALGORITHMS
 from fedgym.experiments.tuned import tuned_settings
 
 

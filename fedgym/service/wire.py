@@ -7,11 +7,11 @@ import numpy as np
 
 from fedgym import registry
 from fedgym.agents import checkpoints
-from fedgym.agents.traffic import size_of
-from fedgym.agents.ucb.data import Data, Moments, Transitions
-from fedgym.agents.ucb.layout import Arms
-from fedgym.agents.ucb.space import FunctionSpace
-from fedgym.agents.ucb.team import FrozenTeam
+from fedgym.agents.federation.traffic import size_of
+from fedgym.agents.fitted.data import Data, Moments, Transitions
+from fedgym.agents.fitted.layout import Arms
+from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.agents.fitted.team import FrozenTeam
 from fedgym.core import codec
 from fedgym.core.checks import LARGEST
 

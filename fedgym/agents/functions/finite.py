@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions.base import Complexity, Defaults, Model
 from fedgym.agents.functions.least_squares import LeastSquares, Weights
-from fedgym.agents.traffic import Record
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.codec import storable

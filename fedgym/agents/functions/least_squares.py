@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
+from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions.base import (
     Complexity,
     Defaults,
@@ -16,7 +17,6 @@ from fedgym.agents.functions.base import (
     Oracle,
     parametric,
 )
-from fedgym.agents.traffic import Record
 from fedgym.core.checks import Array
 from fedgym.core.codec import storable
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions.base import (
     Complexity,
     Defaults,
@@ -14,7 +15,6 @@ from fedgym.agents.functions.base import (
     parametric,
 )
 from fedgym.agents.functions.least_squares import Ellipsoid, few_parameters, gram_of
-from fedgym.agents.traffic import Record
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.codec import storable

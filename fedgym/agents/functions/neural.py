@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions.base import Model, Oracle
 from fedgym.agents.functions.heuristic import HeuristicWidth
-from fedgym.agents.traffic import Record
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.codec import storable

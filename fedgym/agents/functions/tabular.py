@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions.base import Complexity, Defaults, FunctionClass, parametric
-from fedgym.agents.traffic import Record
 from fedgym.core.checks import Array
 from fedgym.core.codec import storable
 

@@ -9,7 +9,7 @@ import pandas as pd
 from fedgym import agents
 from fedgym.experiments.claims.findings import Finding, Report, grid, plot_means, ratio, slope
 from fedgym.experiments.figures import panels
-from fedgym.experiments.run import run
+from fedgym.experiments.running.run import run
 from fedgym.registry import env_id
 from fedgym.wrappers.schedules import SCHEDULES
 

@@ -20,7 +20,7 @@ from fedgym.experiments.claims.findings import (
     sup_error,
 )
 from fedgym.experiments.figures import panels
-from fedgym.experiments.run import run
+from fedgym.experiments.running.run import run
 from fedgym.registry import env_id
 
 DISCOUNT = 0.9

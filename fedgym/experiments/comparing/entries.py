@@ -19,7 +19,7 @@ from gymnasium.envs.registration import load_env_creator
 from fedgym import registry
 from fedgym.core import checks
 from fedgym.envs.base import BatchEnv
-from fedgym.experiments.sb3 import ALGORITHMS, sb3_model
+from fedgym.experiments.running.sb3 import ALGORITHMS, sb3_model
 
 
 @dataclasses.dataclass

@@ -14,7 +14,7 @@ import numpy as np
 from fedgym.agents.qlearning.generative import GenerativeLearner
 from fedgym.core import checks
 from fedgym.experiments.comparing.entries import AgentMaker, Entry, EnvMaker, described
-from fedgym.experiments.run import run
+from fedgym.experiments.running.run import run
 from fedgym.wrappers.schedules import Schedule
 
 MAX_RUNS = 10**6

@@ -7,12 +7,12 @@ import math
 from typing import Any
 
 from fedgym.agents.base import arguments_of
-from fedgym.agents.ucb.algorithms import Beta
-from fedgym.agents.ucb.data import Data
-from fedgym.agents.ucb.live import LiveTeam, SharingTeam
-from fedgym.agents.ucb.policy import TOLERANCE
-from fedgym.agents.ucb.team import FrozenTeam
-from fedgym.agents.ucb.triggers import DeterminantTrigger
+from fedgym.agents.fitted.algorithms import Beta
+from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.live import LiveTeam, SharingTeam
+from fedgym.agents.fitted.policy import TOLERANCE
+from fedgym.agents.fitted.team import FrozenTeam
+from fedgym.agents.fitted.triggers import DeterminantTrigger
 from fedgym.core import checks
 
 

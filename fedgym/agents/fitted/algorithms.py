@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fedgym.agents.base import arguments_of
-from fedgym.agents.ucb.team import FrozenTeam
+from fedgym.agents.fitted.team import FrozenTeam
 
 Beta = float | str | Callable[[int], float] | None
 

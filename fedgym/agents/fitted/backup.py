@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fedgym.agents.fitted.data import Transitions, run_starts
+from fedgym.agents.fitted.layout import Scaling
+from fedgym.agents.fitted.policy import Policy, Stage
+from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.base import Constant, Oracle
-from fedgym.agents.ucb.data import Transitions, run_starts
-from fedgym.agents.ucb.layout import Scaling
-from fedgym.agents.ucb.policy import Policy, Stage
-from fedgym.agents.ucb.space import FunctionSpace
 from fedgym.core.checks import Array
 
 

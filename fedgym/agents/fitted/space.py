@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fedgym.agents.fitted.data import Data, Moments, Transitions, concatenated, rewards_seen
+from fedgym.agents.fitted.layout import Layout, Scaling
+from fedgym.agents.fitted.policy import Policy, highest, lowest_tie
 from fedgym.agents.functions import FunctionClass, LeastSquares
 from fedgym.agents.functions.base import Constant
 from fedgym.agents.functions.least_squares import Ellipsoid, gram_of
-from fedgym.agents.ucb.data import Data, Moments, Transitions, concatenated, rewards_seen
-from fedgym.agents.ucb.layout import Layout, Scaling
-from fedgym.agents.ucb.policy import Policy, highest, lowest_tie
 from fedgym.core.checks import Array
 
 MAX_MODEL_BYTES = 2**31

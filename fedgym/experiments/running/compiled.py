@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from fedgym.agents.federation.traffic import Traffic
 from fedgym.agents.qlearning.base import rules
 from fedgym.agents.qlearning.trajectory import TrajectoryLearner
-from fedgym.agents.traffic import Traffic
 from fedgym.core.checks import Array
 from fedgym.core.randomness import Stream
 from fedgym.core.task import time_limit
 from fedgym.envs.base import bare
 from fedgym.envs.finite import FiniteEnv
-from fedgym.experiments.result import Ledger
-from fedgym.experiments.stepping import plays_as
+from fedgym.experiments.running.result import Ledger
+from fedgym.experiments.running.stepping import plays_as
 from fedgym.wrappers.seats import Seats
 
 CHUNK = 2**17  # steps per compiled call

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
+from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions import FunctionClass
-from fedgym.agents.traffic import Record
 from fedgym.core.checks import Array
 from fedgym.core.codec import storable
 from fedgym.core.observations import Encoder, count_states, state_number

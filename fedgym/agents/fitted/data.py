@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgym.agents.traffic import Record
+from fedgym.agents.federation.traffic import Record
 from fedgym.core.checks import Array
 from fedgym.core.codec import storable
 

@@ -2,7 +2,7 @@
 
 import math
 
-from fedgym.agents.ucb.space import FunctionSpace
+from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.core import checks
 
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fedgym.agents.fitted.backup import Future, Regression
+from fedgym.agents.fitted.data import Data, Moments, Transitions
+from fedgym.agents.fitted.layout import Scaling
+from fedgym.agents.fitted.policy import Policy, Stage
+from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.base import Constant
-from fedgym.agents.ucb.backup import Future, Regression
-from fedgym.agents.ucb.data import Data, Moments, Transitions
-from fedgym.agents.ucb.layout import Scaling
-from fedgym.agents.ucb.policy import Policy, Stage
-from fedgym.agents.ucb.space import FunctionSpace
 from fedgym.core import checks
 from fedgym.core.checks import Array
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fedgym.agents.ucb.client import Client
-from fedgym.agents.ucb.data import Data
-from fedgym.agents.ucb.server import Server
-from fedgym.agents.ucb.team import Team
+from fedgym.agents.fitted.client import Client
+from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.server import Server
+from fedgym.agents.fitted.team import Team
 from fedgym.core.randomness import generator
 from fedgym.core.threads import one_thread
 

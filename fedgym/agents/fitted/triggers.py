@@ -2,8 +2,8 @@
 
 import math
 
-from fedgym.agents.ucb.client import Client
-from fedgym.agents.ucb.policy import TOLERANCE
+from fedgym.agents.fitted.client import Client
+from fedgym.agents.fitted.policy import TOLERANCE
 
 
 class WidthTrigger:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from fedgym.agents.ucb.data import Transitions
-from fedgym.agents.ucb.team import FrozenTeam
+from fedgym.agents.fitted.data import Transitions
+from fedgym.agents.fitted.team import FrozenTeam
 from fedgym.core.checks import Array
 from fedgym.core.task import longest_episode
 from fedgym.envs.base import BatchEnv, bare
-from fedgym.experiments.result import Ledger
-from fedgym.experiments.stepping import plays_as
+from fedgym.experiments.running.result import Ledger
+from fedgym.experiments.running.stepping import plays_as
 from fedgym.wrappers.schedules import Schedule
 from fedgym.wrappers.seats import Seats
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from fedgym.agents.base import Step
-from fedgym.agents.ucb.data import Data, Transitions
-from fedgym.agents.ucb.policy import Policy, best_action, best_actions
-from fedgym.agents.ucb.space import FunctionSpace
+from fedgym.agents.fitted.data import Data, Transitions
+from fedgym.agents.fitted.policy import Policy, best_action, best_actions
+from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.core.checks import Array
 from fedgym.core.randomness import Stream
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from fedgym.agents.ucb.data import Data
-from fedgym.agents.ucb.planner import Planner
-from fedgym.agents.ucb.policy import Policy
+from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.planner import Planner
+from fedgym.agents.fitted.policy import Policy
 
 
 class Server:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedgym.agents.traffic import Record
-from fedgym.agents.ucb.layout import Scaling
+from fedgym.agents.federation.traffic import Record
+from fedgym.agents.fitted.layout import Scaling
 from fedgym.core.checks import Array
 from fedgym.core.codec import storable
 

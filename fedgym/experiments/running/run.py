@@ -10,10 +10,10 @@ from fedgym.agents.base import Agent, Member
 from fedgym.core import checks
 from fedgym.core.task import Task, time_limit
 from fedgym.core.threads import one_thread
-from fedgym.experiments.blocks import play_in_blocks
-from fedgym.experiments.compiled import play_compiled
-from fedgym.experiments.result import Ledger, Result
-from fedgym.experiments.stepping import play_by_steps, play_together, size_of_team
+from fedgym.experiments.running.blocks import play_in_blocks
+from fedgym.experiments.running.compiled import play_compiled
+from fedgym.experiments.running.result import Ledger, Result
+from fedgym.experiments.running.stepping import play_by_steps, play_together, size_of_team
 from fedgym.wrappers.schedules import Schedule, ScheduleLike
 from fedgym.wrappers.seats import EnvLike, Seats
 
@@ -47,7 +47,7 @@ def run(
     episodes = None if episodes is None else checks.integer("episodes", episodes)
     steps = None if steps is None else checks.integer("steps", steps)
     if _is_sb3(agent):
-        from fedgym.experiments.sb3 import run_sb3
+        from fedgym.experiments.running.sb3 import run_sb3
 
         with contextlib.closing(Ledger(episodes, steps, progress)) as ledger:
             run_sb3(agent, Seats(env, 1), seed, ledger)

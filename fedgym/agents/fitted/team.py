@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from fedgym.agents.base import Agent, Step
+from fedgym.agents.fitted.client import Client
+from fedgym.agents.fitted.layout import Contexts, layout_for
+from fedgym.agents.fitted.planner import Planner
+from fedgym.agents.fitted.server import Server
+from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.agents.fitted.theory import theory_alpha, theory_beta
+from fedgym.agents.fitted.triggers import WidthTrigger
 from fedgym.agents.functions import Kernel, Tabular, resolve
 from fedgym.agents.functions.base import Domain
-from fedgym.agents.ucb.client import Client
-from fedgym.agents.ucb.layout import Contexts, layout_for
-from fedgym.agents.ucb.planner import Planner
-from fedgym.agents.ucb.server import Server
-from fedgym.agents.ucb.space import FunctionSpace
-from fedgym.agents.ucb.theory import theory_alpha, theory_beta
-from fedgym.agents.ucb.triggers import WidthTrigger
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.randomness import generator

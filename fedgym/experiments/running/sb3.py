@@ -10,7 +10,7 @@ from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.task import Task, longest_episode
 from fedgym.core.threads import one_torch_thread
-from fedgym.experiments.result import Ledger
+from fedgym.experiments.running.result import Ledger
 from fedgym.experiments.tuned import family_of, tuned_settings
 from fedgym.wrappers.seats import Seats
 

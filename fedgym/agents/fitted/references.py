@@ -3,9 +3,9 @@
 from typing import Any
 
 from fedgym.agents.base import arguments_of
-from fedgym.agents.ucb.algorithms import Beta
-from fedgym.agents.ucb.server import Server
-from fedgym.agents.ucb.team import FrozenTeam
+from fedgym.agents.fitted.algorithms import Beta
+from fedgym.agents.fitted.server import Server
+from fedgym.agents.fitted.team import FrozenTeam
 from fedgym.core.checks import Array
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from fedgym.experiments.result import Ledger
+from fedgym.experiments.running.result import Ledger
 from fedgym.wrappers.schedules import Schedule
 from fedgym.wrappers.seats import Seats
 

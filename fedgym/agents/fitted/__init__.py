@@ -1,0 +1,1 @@
+"""Agents that act on functions which a server fits: Algorithms 1 and 2, and their relatives."""

@@ -1,0 +1,1 @@
+"""`fedgym.run` and its drivers. Nothing here knows of comparisons or claims."""
