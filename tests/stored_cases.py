@@ -84,7 +84,7 @@ CASES = {
     "kernel": Case("AsyncNLinUCB", bandit, TWO | {"functions": Kernel(4)}),
     "neural": Case("AsyncNLinUCB", bandit, TWO | {"functions": Neural(hidden=3, steps=2)}),
     "joining": Case("AsyncNLinUCB", switches, {"n_agents": 4, "download_on_join": True}, {}, 2),
-    "backlog": Case("AsyncNLinUCB", bandit, {"alpha": 1300}, {}, 280),
+    "backlog": Case("AsyncNLinUCB", bandit, {"alpha": 1500}, {}, 280),
     "theory": Case("AsyncNLinUCB", river, {"beta": "theory", "total_episodes": 50}),
     "regressor": Case("AsyncNLinUCB", bandit, TWO, {"functions": DecisionTreeRegressor()}),
     "own-class": Case("AsyncNLinUCB", bandit, TWO, {"functions": Mean(), "beta": np.log1p}),
