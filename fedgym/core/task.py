@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -70,7 +70,7 @@ class Task:
         return int(self.action_space.n)
 
     @classmethod
-    def from_env(cls, env: Any) -> "Task":
+    def from_env(cls, env: "Problem") -> "Task":
         """The task that an env states, or else what its spaces and time limit tell."""
         if isinstance(env, Task):
             return env
@@ -96,6 +96,15 @@ class Task:
 
     def _legal_actions(self, name: str, value: Any) -> Array:
         return checks.mask(name, value, (len(np.atleast_2d(value)), self.n_actions))
+
+
+class HasTask(Protocol):
+    @property
+    def task(self) -> Task: ...
+
+
+# What `Task.from_env` accepts, and so what an agent can be made for.
+Problem: TypeAlias = gym.Env | Task | HasTask
 
 
 def _interval(name: str, value: Any) -> tuple[float, float]:
