@@ -1,10 +1,12 @@
 """Walker's alias method: draw from any row of a table of distributions in constant time."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from fedgym.core.checks import Array
+from fedgym.core.types import Integers, Reals
 
 
 class AliasTable(NamedTuple):
@@ -37,12 +39,14 @@ def alias_table(probabilities: Array, outcomes: Array | None = None) -> AliasTab
     return AliasTable(mass, own.astype(np.int32), (other - own).astype(np.int32))
 
 
-def whole(x: Any) -> Any:
+def whole(x: Reals) -> Integers:
     """Rounded down. Python's own ints are several times quicker than NumPy's scalars."""
     return x.astype(np.int64, copy=False) if isinstance(x, np.ndarray) else int(x)
 
 
-def draw_outcome(table: AliasTable, row: Any, uniform: Any, floor: Any = whole) -> Any:
+def draw_outcome(
+    table: AliasTable, row: Integers, uniform: Reals, floor: Callable[..., Integers] = whole
+) -> Array:
     """The outcome that a uniform number picks. Works on scalars and on arrays, and under numba
     with an integer type as `floor`."""
     scaled = uniform * table.thresholds.shape[1]

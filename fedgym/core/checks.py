@@ -5,18 +5,21 @@ import math
 import operator
 from collections.abc import Collection
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+# Input that is checked by using it and catching the error, which `object` would not allow.
+Unchecked: TypeAlias = Any
+
 # Quadratic features raise an input to the fourth power in a Gram matrix, which must stay finite.
 LARGEST = 1e30
 
 
-def integer(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+def integer(name: str, value: Unchecked, low: int = 1, high: float = math.inf) -> int:
     """`value` as an int in [low, high]. NumPy integers and 0-d arrays count; floats do not."""
     try:
         whole = operator.index(value)
@@ -29,7 +32,7 @@ def integer(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
 
 
 def number(
-    name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "[)"
+    name: str, value: Unchecked, low: float = 0, high: float = math.inf, ends: str = "[)"
 ) -> float:
     """`value` as a float between `low` and `high`; `ends` says which of the two are allowed."""
     try:
@@ -43,13 +46,13 @@ def number(
     )
 
 
-def choice(name: str, value: Any, options: Collection[str]) -> str:
+def choice(name: str, value: object, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
     return value
 
 
-def known_keys(where: str, table: Any, keys: Collection[str]) -> None:
+def known_keys(where: str, table: object, keys: Collection[str]) -> None:
     if not isinstance(table, dict):
         raise ValueError(f"{where} must be a table of {', '.join(keys)}, got {table!r}")
     for key in table:
@@ -57,7 +60,7 @@ def known_keys(where: str, table: Any, keys: Collection[str]) -> None:
             raise ValueError(f"{where} has the unknown key {key!r}; the keys are {', '.join(keys)}")
 
 
-def floats(name: str, value: Any) -> Array:
+def floats(name: str, value: object) -> Array:
     """A float64 copy of any array-like whose entries are finite and below `LARGEST` in size."""
     try:
         array = np.array(value, dtype=np.float64, order="C")
@@ -71,7 +74,7 @@ def floats(name: str, value: Any) -> Array:
     return array
 
 
-def shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+def shaped(name: str, value: object, shape: tuple[int, ...]) -> Array:
     """As `floats`, of exactly this shape."""
     array = floats(name, value)
     if array.shape != shape:
@@ -92,7 +95,7 @@ def distributions(name: str, rows: Array, index: str = "") -> Array:
     return rows / totals
 
 
-def mask(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+def mask(name: str, value: object, shape: tuple[int, ...]) -> Array:
     """A boolean copy of an array of zeros and ones."""
     array = np.asarray(value)
     if array.shape != shape:

@@ -4,7 +4,8 @@ import os
 import tomllib
 import uuid
 from pathlib import Path
-from typing import Any
+
+from fedgym.core.types import Keywords
 
 PathLike = str | os.PathLike[str]
 
@@ -24,7 +25,7 @@ def write_atomically(path: PathLike, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read_toml(path: PathLike) -> dict[str, Any]:
+def read_toml(path: PathLike) -> Keywords:
     try:
         return tomllib.loads(Path(path).read_text("utf-8-sig"))
     except ValueError as error:

@@ -1,15 +1,16 @@
 """A finite discounted MDP as tables."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from fedgym.core import checks, planning
 from fedgym.core.checks import Array
 from fedgym.core.coverage import Coverage, coverage_of
 from fedgym.core.robust import checked_ball
-from fedgym.core.task import Task
+from fedgym.core.task import Problem, Task
 
 MAX_ENTRIES = 2 * 10**8  # S·A·S
 
@@ -27,13 +28,13 @@ class FiniteMDP:
 
     def __init__(
         self,
-        transitions: Any,
-        rewards: Any,
+        transitions: ArrayLike,
+        rewards: ArrayLike,
         discount: float,
-        action_mask: Any = None,
+        action_mask: ArrayLike | None = None,
         *,
-        initial: Any = None,
-        terminations: Any = None,
+        initial: ArrayLike | None = None,
+        terminations: ArrayLike | None = None,
     ) -> None:
         self.discount = checks.number("discount", discount, 0, 1)
         _check_size(getattr(transitions, "size", 0))
@@ -62,9 +63,9 @@ class FiniteMDP:
         return f"FiniteMDP({self.n_states} states, {self.n_actions} actions, γ={self.discount})"
 
     @classmethod
-    def from_env(cls, env: Any, discount: float | None = None) -> "FiniteMDP":
+    def from_env(cls, env: Problem, discount: float | None = None) -> "FiniteMDP":
         """The MDP of a discounted env of ours, or of a toy-text env, with its state numbers."""
-        core = getattr(env, "unwrapped", env)
+        core: checks.Unchecked = getattr(env, "unwrapped", env)
         mdp = getattr(core, "mdp", core)
         if isinstance(mdp, FiniteMDP):
             if discount is None:
@@ -120,7 +121,7 @@ class FiniteMDP:
         parts = self.kernel, self.rewards, self.action_mask, self.discount
         return planning.optimal_q(*parts, uncertainty, radius)
 
-    def evaluate(self, policy: Any) -> Array:
+    def evaluate(self, policy: Array | Sequence[int] | Sequence[Sequence[float]]) -> Array:
         """V [S] of a policy, given as an action per state [S] or as probabilities [S, A]."""
         if np.ndim(policy) == 1:
             last = self.n_actions - 1
@@ -130,7 +131,7 @@ class FiniteMDP:
         values = planning.evaluate(chain, (policy * self.rewards).sum(axis=1), self.discount)
         return values[: self.n_states]
 
-    def coverage(self, behavior: Any) -> Coverage:
+    def coverage(self, behavior: ArrayLike) -> Coverage:
         """μ_min, μ_avg, C_het and the mixing time of policies [K, S, A], or of one [S, A].
 
         An episode that ends starts again from `initial`.
@@ -140,7 +141,7 @@ class FiniteMDP:
         restarting = kernel[..., :n] + kernel[..., n:].sum(axis=2, keepdims=True) * self.initial
         return coverage_of(restarting, self.initial, self.action_mask, policies)
 
-    def _checked_terminations(self, given: Any) -> Array | None:
+    def _checked_terminations(self, given: ArrayLike | None) -> Array | None:
         if given is None:
             return None
         ending = checks.shaped("terminations", given, self.transitions.shape)
@@ -150,7 +151,7 @@ class FiniteMDP:
         return np.minimum(ending, self.transitions) if ending.any() else None
 
 
-def checked_policies(name: str, value: Any, legal: Array, n: int | None = None) -> Array:
+def checked_policies(name: str, value: ArrayLike, legal: Array, n: int | None = None) -> Array:
     """Policies [n, S, A] from that or from one [S, A]. The share of illegal actions goes to the
     legal ones, in proportion."""
     policies = checks.floats(name, value)

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from fedgym.core import checks
-from fedgym.core.checks import Array
+from fedgym.core.checks import Array, Unchecked
 from fedgym.core.task import Task
+from fedgym.core.types import Integers, Observation
 
 
 class _Leaf(NamedTuple):
-    path: tuple[Any, ...]
+    path: tuple[str | int, ...]
     shape: tuple[int, ...]
     sizes: Array  # per entry: how many values it takes, or 0 if it is continuous
     start: Array | None  # per entry: its lowest value; None for a Box
@@ -49,7 +51,11 @@ class Encoder:
             )
 
     def encode(
-        self, obs: Any, batch: tuple[int, ...] = (), name: str = "observation", checked: bool = True
+        self,
+        obs: Observation,
+        batch: tuple[int, ...] = (),
+        name: str = "observation",
+        checked: bool = True,
     ) -> Array:
         """Leave it unchecked only for a batch from an env of ours, which has one part from 0."""
         if not batch and getattr(obs, "shape", ()) == self.vector_shape:  # the usual case, quickly
@@ -60,7 +66,9 @@ class Encoder:
             return self._read(self.leaves[0], obs, batch, name)
         return np.concatenate([self._read(leaf, obs, batch, name) for leaf in self.leaves], axis=-1)
 
-    def legal(self, obs: Any, x: Array, action_mask: Any = None) -> Array | None:
+    def legal(
+        self, obs: Observation, x: Array, action_mask: ArrayLike | None = None
+    ) -> Array | None:
         """The actions that the observation, the task and the caller all allow; None for all."""
         if action_mask is None and self.never_masks:
             return None
@@ -72,11 +80,11 @@ class Encoder:
                 allowed = flags if allowed is None else allowed & flags
         return allowed
 
-    def state(self, x: Array) -> Any:
+    def state(self, x: Array) -> Integers:
         """The number of a discrete observation, from 0 to `n_states` − 1."""
         return state_number(x, self.sizes)
 
-    def batch_shape(self, obs: Any) -> tuple[int, ...]:
+    def batch_shape(self, obs: Observation) -> tuple[int, ...]:
         """() for one observation, and (n,) for n of them."""
         leaf = self.leaves[0]
         shape = np.shape(_part(obs, leaf.path, "observation"))
@@ -85,7 +93,7 @@ class Encoder:
     def _fits(self, shape: tuple[int, ...], leaf: _Leaf) -> bool:
         return shape == leaf.shape or shape == (self.n_actions, self.task.arm_dim)
 
-    def _read(self, leaf: _Leaf, obs: Any, batch: tuple[int, ...], name: str) -> Array:
+    def _read(self, leaf: _Leaf, obs: Observation, batch: tuple[int, ...], name: str) -> Array:
         values = checks.floats(name, _part(obs, leaf.path, name) if leaf.path else obs)
         shape = values.shape
         if shape != batch + leaf.shape and not (
@@ -107,12 +115,13 @@ def count_states(sizes: Array) -> int | None:
     return total if 0 < total < 2**24 else None
 
 
-def state_number(x: Array, sizes: Array) -> Any:
+def state_number(x: Array, sizes: Array) -> Array:
+    """A number per vector of `x`; for a lone vector, a NumPy scalar."""
     index = x.astype(np.int64).T
     return index[0] if len(sizes) == 1 else np.ravel_multi_index(tuple(index), tuple(sizes))
 
 
-def _part(obs: Any, path: tuple[Any, ...], name: str) -> Any:
+def _part(obs: Unchecked, path: tuple[str | int, ...], name: str) -> Unchecked:
     try:
         for key in path:
             obs = obs[key]
@@ -121,7 +130,7 @@ def _part(obs: Any, path: tuple[Any, ...], name: str) -> Any:
     return obs
 
 
-def _leaves(space: spaces.Space, path: tuple[Any, ...]) -> Iterator[_Leaf]:
+def _leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[_Leaf]:
     if isinstance(space, spaces.Dict):
         for key, part in space.items():
             yield from _leaves(part, (*path, key))

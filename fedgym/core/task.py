@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from fedgym.core import checks
-from fedgym.core.checks import Array
+from fedgym.core.checks import Array, Unchecked
 from fedgym.core.codec import storable
 
 
@@ -79,7 +80,7 @@ class Task:
             if isinstance(stated, Task):  # a FiniteMDP, or a PettingZoo wrapper of ours
                 return stated
             raise ValueError(f"env must be a Gymnasium env or a fedgym.Task, got {env!r}")
-        shown: tuple[Any, Any] = (env.observation_space, env.action_space)
+        shown: tuple[spaces.Space, Unchecked] = (env.observation_space, env.action_space)
         if not isinstance(stated, Task):
             return cls(*shown, horizon=time_limit(env))
         if any(isinstance(layer, gym.RewardWrapper) for layer in wrappers_of(env)):
@@ -88,13 +89,13 @@ class Task:
             return cls(*shown, stated.horizon, stated.reward_range, stated.discount)
         return stated
 
-    def _feature_map(self, name: str, value: Any) -> Array:
+    def _feature_map(self, name: str, value: object) -> Array:
         table = checks.floats(name, value)
         if table.ndim != 3 or table.shape[1] != self.n_actions:
             raise ValueError(f"{name} must have shape (S, {self.n_actions}, d), got {table.shape}")
         return table
 
-    def _legal_actions(self, name: str, value: Any) -> Array:
+    def _legal_actions(self, name: str, value: ArrayLike) -> Array:
         return checks.mask(name, value, (len(np.atleast_2d(value)), self.n_actions))
 
 
@@ -107,7 +108,7 @@ class HasTask(Protocol):
 Problem: TypeAlias = gym.Env | Task | HasTask
 
 
-def _interval(name: str, value: Any) -> tuple[float, float]:
+def _interval(name: str, value: object) -> tuple[float, float]:
     ends = checks.floats(name, value)
     if ends.shape != (2,) or ends[0] > ends[1]:
         raise ValueError(f"{name} must be (lowest, highest), got {value!r}")

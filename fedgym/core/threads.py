@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from types import ModuleType
 
 import scipy.linalg  # noqa: F401 (loads SciPy's BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
@@ -13,7 +13,7 @@ from fedgym.core.checks import require
 _controller = functools.cache(ThreadpoolController)
 
 
-def one_thread() -> AbstractContextManager[Any]:
+def one_thread() -> AbstractContextManager[object]:
     """Limit BLAS to one thread.
 
     Our matrices are too small to gain from more, NumPy's and SciPy's thread pools fight over
@@ -23,7 +23,7 @@ def one_thread() -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def one_torch_thread() -> Iterator[Any]:
+def one_torch_thread() -> Iterator[ModuleType]:
     """The same for torch, which it yields."""
     torch = require("torch", "torch")
     threads = torch.get_num_threads()
