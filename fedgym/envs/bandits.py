@@ -2,14 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.task import Task
+from fedgym.core.types import Integers, Keyword, Observation, Reals
 from fedgym.envs.base import BatchEnv, Move, instance_generator
 from fedgym.envs.sphere import unit_vectors
 
@@ -32,7 +33,7 @@ class ArmBandit(BatchEnv):
         min_arms: int | None = None,
         reward_range: tuple[float, float] | None = (-1.0, 1.0),
         unit_arms: bool = True,
-        **options: Any,
+        **options: Keyword,
     ) -> None:
         self.dim, self.n_arms = checks.integer("dim", dim), checks.integer("n_arms", n_arms)
         checks.integer("n_arms × dim", self.n_arms * self.dim, high=MAX_ENTRIES)
@@ -72,10 +73,10 @@ class ArmBandit(BatchEnv):
     def draw_noise(self, rng: np.random.Generator, n: int) -> Array:
         return rng.standard_normal(n)
 
-    def pay(self, mean: Any, noise: Any) -> Any:
+    def pay(self, mean: Reals, noise: Array) -> Reals:
         return mean + self.noise_sd * noise
 
-    def show(self, state: Array) -> Any:
+    def show(self, state: Array) -> Observation:
         flat = state.reshape(*state.shape[:-2], -1)
         if self.min_arms:
             return {"observation": np.nan_to_num(flat), **self.mask_info(state)}
@@ -84,7 +85,7 @@ class ArmBandit(BatchEnv):
     def legal(self, state: Array) -> Array | None:
         return ~np.isnan(state[..., 0]) if self.min_arms else None
 
-    def move(self, state: Array, action: Any, noise: Any) -> Move:
+    def move(self, state: Array, action: Integers, noise: Array) -> Move:
         # An absent arm stands in as a copy of the first, which is always offered.
         arms = np.where(np.isnan(state), state[..., :1, :], state) if self.min_arms else state
         means = self.mean_reward(arms.astype(np.float64))
@@ -109,7 +110,7 @@ class SphereBandit(ArmBandit):
         n_arms: int = 20,
         noise: float = 0.1,
         instance_seed: int = 0,
-        **options: Any,
+        **options: Keyword,
     ) -> None:
         super().__init__(dim, n_arms, noise, **options)
         self.draw_instance(instance_generator(instance_seed))
@@ -132,7 +133,7 @@ class LogisticBandit(LinearBandit):
     """The reward is 1 with probability sigmoid(4θ·x), and else 0."""
 
     def __init__(
-        self, dim: int = 10, n_arms: int = 20, instance_seed: int = 0, **options: Any
+        self, dim: int = 10, n_arms: int = 20, instance_seed: int = 0, **options: Keyword
     ) -> None:
         if "noise" in options:
             raise ValueError("LogisticBandit takes no noise: its rewards are 0 or 1")
@@ -144,7 +145,7 @@ class LogisticBandit(LinearBandit):
     def draw_noise(self, rng: np.random.Generator, n: int) -> Array:
         return rng.random(n)
 
-    def pay(self, mean: Any, noise: Any) -> Any:
+    def pay(self, mean: Reals, noise: Array) -> Reals:
         return 1.0 * (noise < mean)
 
 
@@ -192,12 +193,12 @@ class ContextualBandit(ArmBandit):
 
     def __init__(
         self,
-        mean_reward: Callable[[Array], Any],
-        sample_arms: Callable[[np.random.Generator, int], Any],
+        mean_reward: Callable[[Array], ArrayLike],
+        sample_arms: Callable[[np.random.Generator, int], ArrayLike],
         noise: float = 0.1,
         reward_range: tuple[float, float] | None = None,
         instance_seed: int = 0,
-        **options: Any,
+        **options: Keyword,
     ) -> None:
         self.user_mean_reward, self.sample_arms = mean_reward, sample_arms
         arms = checks.floats(

@@ -1,7 +1,7 @@
 """The base of every fedgym env: dynamics written once, for one state or a batch of them."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -10,15 +10,19 @@ from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.randomness import Stream, generator, uniforms
 from fedgym.core.task import Task, wrappers_of
+from fedgym.core.types import Info, Integers, Observation, Reals
 
 _BLOCK_ENTRIES = 2**16  # drawn at a time: enough to hide the call, few enough to stay in cache
 
+# Each env has its own kind, a number or an array, and only that env looks inside one.
+State: TypeAlias = Any
+
 
 class Move(NamedTuple):
-    state: Any
-    reward: Any
-    regret: Any  # V*(s) − Q*(s, a)
-    terminated: Any
+    state: State
+    reward: Reals
+    regret: Reals  # V*(s) − Q*(s, a)
+    terminated: bool | np.bool_ | Array
 
 
 class BatchEnv(gym.Env, ABC):
@@ -41,7 +45,7 @@ class BatchEnv(gym.Env, ABC):
         self.task, self.strict, self.render_mode = task, strict, render_mode
         self.observation_space, self.action_space = task.observation_space, task.action_space
         self.n_actions = task.n_actions
-        self.state: Any = None
+        self.state: State = None
         self.running = False
         self._open_streams(None)
 
@@ -54,19 +58,19 @@ class BatchEnv(gym.Env, ABC):
         return uniforms(rng, n)
 
     @abstractmethod
-    def show(self, state: Any) -> Any:
+    def show(self, state: State) -> Observation:
         """A fresh observation."""
 
-    def legal(self, state: Any) -> Array | None:
+    def legal(self, state: State) -> Array | None:
         """Which actions are legal, or None in an env that never masks any."""
         return None
 
     @abstractmethod
-    def move(self, state: Any, action: Any, noise: Any) -> Move:
+    def move(self, state: State, action: Integers, noise: Array) -> Move:
         """The outcome of a legal action."""
 
     @abstractmethod
-    def describe(self, state: Any) -> str:
+    def describe(self, state: State) -> str:
         """One state as text."""
 
     @property
@@ -82,32 +86,31 @@ class BatchEnv(gym.Env, ABC):
             self._open_streams(seed)
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+        self, *, seed: int | None = None, options: Info | None = None
+    ) -> tuple[Observation, Info]:
         self.reseed(seed)
         self.state, self.running = self.starts.next(), True
         return self.show(self.state), self.mask_info(self.state)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: SupportsIndex) -> tuple[Observation, float, bool, bool, Info]:
         if not self.running:
             raise gym.error.ResetNeeded("no episode is running: call reset() before step()")
         action = checks.integer("action", action, 0, self.n_actions - 1)
-        legal = self.legal(self.state)
-        illegal = legal is not None and not legal[action]
-        if illegal:
-            action = self.substitute(legal, action)
+        legal, illegal = self.legal(self.state), False
+        if legal is not None and not legal[action]:
+            action, illegal = self.substitute(legal, action), True
         self.state, reward, regret, terminated = self.move(self.state, action, self.noise.next())
         self.running = not terminated
         info = {"regret": float(regret), "illegal_action": illegal, **self.mask_info(self.state)}
         return self.show(self.state), float(reward), not self.running, False, info
 
-    def substitute(self, legal: Any, action: Any) -> Any:
+    def substitute(self, legal: Array, action: Integers) -> Array:
         """What is played in place of masked actions."""
         if self.strict:
             raise ValueError(f"action {action} is illegal: action_mask is {legal.astype(int)}")
         return legal.argmax(axis=-1)
 
-    def mask_info(self, state: Any) -> dict[str, Any]:
+    def mask_info(self, state: State) -> Info:
         legal = self.legal(state)
         return {} if legal is None else {"action_mask": legal.astype(np.int8)}
 
@@ -116,7 +119,7 @@ class BatchEnv(gym.Env, ABC):
         legal = None if self.state is None else self.legal(self.state)
         return np.ones(self.n_actions, np.int8) if legal is None else legal.astype(np.int8)
 
-    def render(self) -> Any:
+    def render(self) -> str | None:
         if self.render_mode is None:
             return None
         if self.state is None:

@@ -1,13 +1,12 @@
 """Finite discounted MDPs: any that you give, and the hard cases of Q-learning's theory."""
 
-from typing import Any
-
 import numpy as np
 
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.mdp import FiniteMDP
 from fedgym.core.robust import BALLS, checked_ball
+from fedgym.core.types import Keyword
 from fedgym.envs.base import instance_generator
 from fedgym.envs.finite import FiniteEnv
 
@@ -18,7 +17,7 @@ class FiniteMDPEnv(FiniteEnv):
     `instance_seed` has no effect, here or in a subclass that draws nothing.
     """
 
-    def __init__(self, mdp: FiniteMDP, instance_seed: int = 0, **options: Any) -> None:
+    def __init__(self, mdp: FiniteMDP, instance_seed: int = 0, **options: Keyword) -> None:
         if not isinstance(mdp, FiniteMDP):
             raise ValueError(f"mdp must be a fedgym.FiniteMDP, got {mdp!r}")
         self.mdp, rows = mdp, mdp.transitions
@@ -41,7 +40,7 @@ class HardQLearning(FiniteMDPEnv):
     pays 1 for ever.
     """
 
-    def __init__(self, discount: float = 0.9, **options: Any) -> None:
+    def __init__(self, discount: float = 0.9, **options: Keyword) -> None:
         discount = checks.number("discount", discount, 0.75, 1)
         p = (4 * discount - 1) / (3 * discount)
         rows = np.array([[1, 0, 0, 0], [1 - p, p, 0, 0], [1 - p, 0, p, 0], [0, 0, 0, 1]])
@@ -62,7 +61,7 @@ class HeterogeneousCoverage(FiniteMDPEnv):
         n_actions: int = 20,
         stay: tuple[float, float] = (0.4, 0.6),
         instance_seed: int = 0,
-        **options: Any,
+        **options: Keyword,
     ) -> None:
         shape = (2, checks.integer("n_actions", n_actions, high=10**6))
         low, high = (
@@ -86,7 +85,11 @@ class RobustHard(FiniteMDPEnv):
     """
 
     def __init__(
-        self, discount: float = 0.9, uncertainty: str = "tv", radius: float = 0.0, **options: Any
+        self,
+        discount: float = 0.9,
+        uncertainty: str = "tv",
+        radius: float = 0.0,
+        **options: Keyword,
     ) -> None:
         checks.choice("uncertainty", uncertainty, BALLS)
         radius = checked_ball(uncertainty, radius)
@@ -96,5 +99,5 @@ class RobustHard(FiniteMDPEnv):
             p = 1.25 * max(slack, checks.number("radius", radius, 0, 0.8, "[]"))
         else:
             p = gap + (slack if radius < slack / 4 else radius / (1 + radius))
-        transitions = [[[1 - p, p], [1 - p + gap, p - gap]], [[0, 1], [0, 1]]]
+        transitions = np.array([[[1 - p, p], [1 - p + gap, p - gap]], [[0, 1], [0, 1]]])
         super().__init__(FiniteMDP(transitions, [[0, 0], [1, 1]], discount), **options)

@@ -1,7 +1,6 @@
 """Episodic MDPs with a fixed horizon."""
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -10,7 +9,8 @@ from fedgym.core import checks
 from fedgym.core.alias import whole
 from fedgym.core.checks import Array
 from fedgym.core.task import Task
-from fedgym.envs.base import Move, instance_generator
+from fedgym.core.types import Integers, Keyword
+from fedgym.envs.base import Move, State, instance_generator
 from fedgym.envs.finite import FiniteEnv
 from fedgym.envs.sphere import rotations, unit_vectors
 
@@ -30,7 +30,7 @@ class EpisodicEnv(FiniteEnv):
         initial: Array,
         features: Array | None = None,
         task: Task | None = None,
-        **options: Any,
+        **options: Keyword,
     ) -> None:
         horizon, n_states, n_actions = rewards.shape
         self.horizon, self.transitions, self.step_rewards = horizon, transitions, rewards
@@ -63,10 +63,10 @@ class EpisodicEnv(FiniteEnv):
             **options,
         )
 
-    def show(self, state: Any) -> Any:
+    def show(self, state: State) -> Array:
         return self.pairs.take(state, axis=0)
 
-    def describe(self, state: Any) -> str:
+    def describe(self, state: State) -> str:
         step, position = self.pairs[state]
         return f"step {step} of {self.horizon}, state {position}"
 
@@ -85,7 +85,7 @@ class MixtureMDP(EpisodicEnv):
         n_actions: int = 5,
         horizon: int = 5,
         instance_seed: int = 0,
-        **options: Any,
+        **options: Keyword,
     ) -> None:
         dim = checks.integer("dim", dim, high=1000)
         shape = (checks.integer("n_states", n_states), checks.integer("n_actions", n_actions), dim)
@@ -133,7 +133,7 @@ class RiverSwim(EpisodicEnv):
     """
 
     def __init__(
-        self, horizon: int = 20, n_states: int = 6, instance_seed: int = 0, **options: Any
+        self, horizon: int = 20, n_states: int = 6, instance_seed: int = 0, **options: Keyword
     ) -> None:
         n = checks.integer("n_states", n_states, low=2)
         horizon = _checked_horizon(horizon, n, 2)
@@ -146,7 +146,7 @@ class RiverSwim(EpisodicEnv):
         transitions = np.tile(np.stack([left, right], axis=1), (horizon, 1, 1, 1))
         super().__init__(transitions, rewards, np.eye(n)[0], **options)
 
-    def describe(self, state: Any) -> str:
+    def describe(self, state: State) -> str:
         position = self.pairs[state, 1]
         river = "".join("o" if s == position else "~" for s in range(self.transitions.shape[1]))
         return f"|{river}|  {super().describe(state)}"
@@ -168,7 +168,7 @@ class CombinationLock(EpisodicEnv):
         noise: float = 0.05,
         dim: int = 8,
         instance_seed: int = 0,
-        **options: Any,
+        **options: Keyword,
     ) -> None:
         horizon = _checked_horizon(horizon, 3, 4)
         self.noise_sd, self.dim = checks.number("noise", noise), checks.integer("dim", dim, 3, 1000)
@@ -200,9 +200,9 @@ class CombinationLock(EpisodicEnv):
     def show(self, state: Array) -> Array:
         return state[..., 1:-1].astype(np.float32)
 
-    def move(self, state: Array, action: Any, noise: Array) -> Move:
-        hidden, *outcome = super().move(whole(state.T[0]), action, noise.T[-1])
-        return Move(self.centres[hidden] + noise, *outcome)
+    def move(self, state: Array, action: Integers, noise: Array) -> Move:
+        hidden, reward, regret, terminated = super().move(whole(state.T[0]), action, noise.T[-1])
+        return Move(self.centres[hidden] + noise, reward, regret, terminated)
 
     def describe(self, state: Array) -> str:
         step, hidden = self.pairs[int(state[0])]

@@ -1,13 +1,12 @@
 """The base of envs with finitely many states, whose dynamics are tables."""
 
-from typing import Any
-
 import numpy as np
 
 from fedgym.core.alias import alias_table, draw_outcome, whole
 from fedgym.core.checks import Array
 from fedgym.core.task import Task
-from fedgym.envs.base import BatchEnv, Move
+from fedgym.core.types import Integers, Keyword
+from fedgym.envs.base import BatchEnv, Move, State
 
 
 class FiniteEnv(BatchEnv):
@@ -29,7 +28,7 @@ class FiniteEnv(BatchEnv):
         rewards: Array,
         q_values: Array,
         initial: Array,
-        **options: Any,
+        **options: Keyword,
     ) -> None:
         self.n_states, self.rewards, self.initial = len(rewards), rewards, initial
         self.regrets = q_values.max(axis=1, keepdims=True) - q_values
@@ -42,13 +41,13 @@ class FiniteEnv(BatchEnv):
     def draw_starts(self, rng: np.random.Generator, n: int) -> Array:
         return rng.choice(self.n_states, n, p=self.initial)
 
-    def show(self, state: Any) -> Any:
+    def show(self, state: State) -> Integers:
         return np.int64(state) + 0
 
-    def legal(self, state: Any) -> Array | None:
+    def legal(self, state: State) -> Array | None:
         return None if self.task.action_mask is None else self.task.action_mask[state]
 
-    def move(self, state: Any, action: Any, noise: Any) -> Move:
+    def move(self, state: State, action: Integers, noise: Array) -> Move:
         outcome = whole(draw_outcome(self.dynamics, state * self.n_actions + action, noise))
         return Move(
             outcome % self.n_states,
@@ -57,5 +56,5 @@ class FiniteEnv(BatchEnv):
             outcome >= self.n_states,
         )
 
-    def describe(self, state: Any) -> str:
+    def describe(self, state: State) -> str:
         return f"state {state} of {self.n_states}"

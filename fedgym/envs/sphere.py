@@ -3,15 +3,15 @@
 import functools
 import math
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fedgym.core.checks import Array
 
 
 def unit_vectors(
-    rng: np.random.Generator, shape: tuple[int, ...], dtype: Any = np.float64
+    rng: np.random.Generator, shape: tuple[int, ...], dtype: DTypeLike = np.float64
 ) -> Array:
     """Vectors along the last axis, uniform on the sphere.
 

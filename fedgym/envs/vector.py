@@ -1,15 +1,15 @@
 """Many copies of an env, stepped as one batch."""
 
-from typing import Any
-
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector.utils import batch_space, iterate
+from numpy.typing import ArrayLike
 
 from fedgym.core import checks
 from fedgym.core.checks import Array
-from fedgym.envs.base import BatchEnv
+from fedgym.core.types import Info, Keyword, Observation, Reals
+from fedgym.envs.base import BatchEnv, State
 
 
 class BatchVectorEnv(gym.vector.VectorEnv):
@@ -21,7 +21,11 @@ class BatchVectorEnv(gym.vector.VectorEnv):
     """
 
     def __init__(
-        self, entry_point: str, num_envs: int, max_episode_steps: int | None = None, **kwargs: Any
+        self,
+        entry_point: str,
+        num_envs: int,
+        max_episode_steps: int | None = None,
+        **kwargs: Keyword,
     ) -> None:
         self.env: BatchEnv = load_env_creator(entry_point)(**kwargs)  # type: ignore[assignment]
         self.num_envs = checks.integer("num_envs", num_envs)
@@ -32,18 +36,18 @@ class BatchVectorEnv(gym.vector.VectorEnv):
         self.single_action_space = self.env.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self.states: Any = None
+        self.states: State = None
         self.elapsed = np.zeros(num_envs, np.int64)
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+        self, *, seed: int | None = None, options: Info | None = None
+    ) -> tuple[Observation, Info]:
         self.env.reseed(seed)
         self.states = self.env.starts.take(self.num_envs)
         self.elapsed[:] = 0
         return self.env.show(self.states), self._for_all(self.env.mask_info(self.states))
 
-    def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[Observation, Reals, Array, Array, Info]:
         env = self.env
         actions, illegal = self._playable(actions)
         states, rewards, regrets, terminated = env.move(
@@ -73,10 +77,10 @@ class BatchVectorEnv(gym.vector.VectorEnv):
         shape = (self.num_envs, self.env.n_actions)
         return np.ones(shape, np.int8) if legal is None else legal.astype(np.int8)
 
-    def render(self) -> Any:
+    def render(self) -> tuple[str, ...] | None:
         return tuple(map(self.env.describe, self.states)) if self.render_mode else None
 
-    def _playable(self, given: Any) -> tuple[Array, Array]:
+    def _playable(self, given: ArrayLike) -> tuple[Array, Array]:
         if self.states is None:
             raise gym.error.ResetNeeded("call reset() before step()")
         actions, n_actions = np.asarray(given), self.env.n_actions
@@ -103,5 +107,5 @@ class BatchVectorEnv(gym.vector.VectorEnv):
         final[~ended] = None
         return final
 
-    def _for_all(self, info: dict[str, Any]) -> dict[str, Any]:
+    def _for_all(self, info: Info) -> Info:
         return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}

@@ -1,15 +1,16 @@
 """The bandit that a labelled table makes."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
 from fedgym.core.checks import Array
+from fedgym.core.files import PathLike
 from fedgym.core.task import Task
+from fedgym.core.types import Integers, Keyword
 from fedgym.envs.base import BatchEnv, Move
 from fedgym.envs.tables.columns import Categories, categories_of, numbers_of, standardised
 from fedgym.envs.tables.reading import find_column, read_table
@@ -41,14 +42,14 @@ class DatasetBandit(BatchEnv):
 
     def __init__(
         self,
-        data: Any,
-        label: Any,
-        site: Any = None,
-        drop: Sequence[Any] = (),
-        categorical: Sequence[Any] = (),
+        data: pd.DataFrame | PathLike,
+        label: Hashable,
+        site: Hashable | None = None,
+        drop: Sequence[Hashable] = (),
+        categorical: Sequence[Hashable] = (),
         encoding: str = "utf-8-sig",
         instance_seed: int = 0,
-        **options: Any,
+        **options: Keyword,
     ) -> None:
         table = read_table(data, label, encoding)
         label = find_column(table, label, "label")
@@ -59,7 +60,7 @@ class DatasetBandit(BatchEnv):
 
         self.answers, self.labels = _groups(table[label], "label", MAX_LABELS, categorical)
         self.site_of_row: Array | None = None
-        self.sites: list[Any] = []
+        self.sites: list[str | float] = []
         if site is not None:
             self.site_of_row, self.sites = _groups(table[site], "site", MAX_SITES, categorical)
         left_out = {label, site, *drop}
@@ -96,33 +97,35 @@ class DatasetBandit(BatchEnv):
     def draw_starts(self, rng: np.random.Generator, n: int) -> Array:
         return rng.permutation(self.rows)
 
-    def show(self, state: Any) -> Array:
+    def show(self, state: Integers) -> Array:
         return self.contexts.take(state, axis=0)
 
-    def move(self, state: Any, action: Any, noise: Any) -> Move:
+    def move(self, state: Integers, action: Integers, noise: Array) -> Move:
         reward = 1.0 * (self.answers[state] == action)
         return Move(state, reward, 1 - reward, True)
 
-    def describe(self, state: Any) -> str:
+    def describe(self, state: Integers) -> str:
         return f"row {state}: " + " ".join(f"{entry:+.2f}" for entry in self.contexts[state])
 
 
 class DigitsBandit(DatasetBandit):
     """The 1,797 digits of 8 × 8 pixels that scikit-learn ships (Alpaydin and Kaynak, UCI)."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, **options: Keyword) -> None:
         from sklearn.datasets import load_digits
 
         super().__init__(load_digits(as_frame=True).frame, "target", **options)
 
 
-def _found(table: pd.DataFrame, names: Sequence[Any], role: str) -> list[Any]:
+def _found(table: pd.DataFrame, names: Sequence[Hashable], role: str) -> list[Hashable]:
     return [
         find_column(table, name, role) for name in ([names] if isinstance(names, str) else names)
     ]
 
 
-def _groups(column: pd.Series, role: str, limit: int, categorical: Sequence[Any]) -> Categories:
+def _groups(
+    column: pd.Series, role: str, limit: int, categorical: Sequence[Hashable]
+) -> Categories:
     n_values = column.nunique()
     if n_values > limit or (role == "label" and n_values > max(30, len(column) / 2)):
         raise ValueError(
@@ -140,8 +143,8 @@ def _groups(column: pd.Series, role: str, limit: int, categorical: Sequence[Any]
     return groups
 
 
-def _contexts(table: pd.DataFrame, categorical: Sequence[Any]) -> Array:
-    parts: list[Any] = []
+def _contexts(table: pd.DataFrame, categorical: Sequence[Hashable]) -> Array:
+    parts: list[Categories | Array] = []
     widths: list[int] = []
     for name, column in table.items():
         numbers = None if name in categorical else numbers_of(column)
@@ -153,8 +156,8 @@ def _contexts(table: pd.DataFrame, categorical: Sequence[Any]) -> Array:
                 f"makes {widths[-1]:,}: leave out ids and free text with drop=[...]"
             )
         if numbers is None:
-            parts.append(categories_of(column, name in categorical))
-            widths[-1] = len(parts[-1].names)
+            parts.append(categories := categories_of(column, name in categorical))
+            widths[-1] = len(categories.names)
         else:
             parts.append(standardised(numbers).astype(np.float32))
     if not sum(widths):

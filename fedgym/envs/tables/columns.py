@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ DATE_LIKE = (
 
 class Categories(NamedTuple):
     codes: Array  # per row; −1 where the cell is empty
-    names: list[Any]
+    names: list[str | float]
 
 
 def categories_of(column: pd.Series, as_written: bool = False) -> Categories:

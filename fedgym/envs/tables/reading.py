@@ -4,9 +4,8 @@ import csv
 import itertools
 import os
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -15,7 +14,7 @@ TOP_ROWS = 50  # the header is among these
 MAX_FILE_BYTES = 2**32
 
 
-def read_table(data: Any, label: Any, encoding: str) -> pd.DataFrame:
+def read_table(data: object, label: Hashable, encoding: str) -> pd.DataFrame:
     """The rows that hold anything, under their header. A text file's cells stay text."""
     if isinstance(data, pd.DataFrame):
         table = data
@@ -32,7 +31,7 @@ def read_table(data: Any, label: Any, encoding: str) -> pd.DataFrame:
     return table
 
 
-def find_column(table: pd.DataFrame, name: Any, role: str) -> Any:
+def find_column(table: pd.DataFrame, name: Hashable, role: str) -> Hashable:
     """The column that `name` means, in any letter case."""
     matches = [c for c in table if c == name] or [c for c in table if fold(c) == fold(name)]
     if len(matches) != 1:
@@ -47,13 +46,13 @@ def is_blank(column: pd.Series) -> pd.Series:
     return column.isna() | (column.astype(str).str.strip() == "")
 
 
-def fold(text: Any) -> str:
+def fold(text: object) -> str:
     """What stays the same however a word is typed."""
     words = " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
     return words.removesuffix(".") or words
 
 
-def _read_file(path: Path, label: Any, encoding: str) -> pd.DataFrame:
+def _read_file(path: Path, label: Hashable, encoding: str) -> pd.DataFrame:
     if (size := path.stat().st_size) > MAX_FILE_BYTES:
         raise ValueError(f"{path} has {size:,} bytes, past the limit of {MAX_FILE_BYTES:,}")
     suffix = path.suffix.lower()
@@ -81,7 +80,7 @@ def _read_file(path: Path, label: Any, encoding: str) -> pd.DataFrame:
     return cells[1:].set_axis(names, axis=1).infer_objects()
 
 
-def _read_text(path: Path, label: Any, encoding: str) -> pd.DataFrame:
+def _read_text(path: Path, label: Hashable, encoding: str) -> pd.DataFrame:
     with path.open(encoding=encoding, newline="") as file:
         top = list(itertools.islice(file, TOP_ROWS))
         if not any(map(str.strip, top)):
@@ -100,7 +99,7 @@ def _read_text(path: Path, label: Any, encoding: str) -> pd.DataFrame:
         )
 
 
-def _as_header(cells: Iterable[Any], label: Any) -> tuple[bool, int]:
+def _as_header(cells: Iterable[object], label: Hashable) -> tuple[bool, int]:
     """How much a row looks like the header: it names the label, and has the most words."""
     texts = [fold(cell) for cell in cells]
     words = sum(any(map(str.isalpha, text)) for text in texts)
