@@ -1,13 +1,14 @@
 """A PettingZoo env in which all agents step together."""
 
 import copy
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from gymnasium.error import ResetNeeded
 from pettingzoo import ParallelEnv
 
 from fedgym.core import checks
-from fedgym.wrappers.seats import EnvLike, SeatedEnv, Seats, typed
+from fedgym.core.types import Info, Observation
+from fedgym.wrappers.seats import EnvLike, Frame, SeatedEnv, Seats, typed
 
 
 class LockStep(SeatedEnv, ParallelEnv):
@@ -24,13 +25,19 @@ class LockStep(SeatedEnv, ParallelEnv):
         self.take_seats(Seats(env, n_agents, together=True), "lock_step_v0")
         self.steps = checks.integer("steps", steps)
 
-    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+    def reset(
+        self, seed: int | None = None, options: Info | None = None
+    ) -> tuple[dict[str, Observation], dict[str, Info]]:
         self.seats.seed(seed)
         self.agents, self.elapsed = list(self.possible_agents), 0
         starts = [self.seats.reset(seat) for seat in range(len(self.agents))]
         return self._by_agent([(self._shown(obs), info) for obs, info in starts])
 
-    def step(self, actions: dict[str, Any]) -> Any:
+    def step(
+        self, actions: Mapping[str, object]
+    ) -> tuple[
+        dict[str, Observation], dict[str, float], dict[str, bool], dict[str, bool], dict[str, Info]
+    ]:
         if not self.agents:
             raise ResetNeeded("no agent is playing: call reset() before step()")
         for agent in self.agents:  # before any env moves
@@ -58,12 +65,12 @@ class LockStep(SeatedEnv, ParallelEnv):
             self.agents = []
         return self._by_agent(outcomes)
 
-    def render(self) -> Any:
+    def render(self) -> Frame:
         return self.seats.envs[0].render()
 
-    def _shown(self, obs: Any) -> Any:
+    def _shown(self, obs: Observation) -> Observation:
         return typed(copy.deepcopy(obs), self.seats.envs[0].observation_space)
 
-    def _by_agent(self, rows: list[Any]) -> tuple[dict[str, Any], ...]:
+    def _by_agent(self, rows: Sequence[tuple]) -> tuple:
         columns = zip(*rows, strict=True)
         return tuple(dict(zip(self.possible_agents, column, strict=True)) for column in columns)

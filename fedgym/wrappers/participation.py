@@ -1,15 +1,17 @@
 """The paper's protocol as a PettingZoo env: one agent plays each episode."""
 
 import copy
-from typing import Any
+from collections.abc import Callable
+from typing import Protocol
 
 import gymnasium as gym
 from pettingzoo import AECEnv
 
 from fedgym.core import checks
 from fedgym.core.randomness import child_seed, resolve_seed
+from fedgym.core.types import Info, Observation
 from fedgym.wrappers.schedules import Schedule, ScheduleLike
-from fedgym.wrappers.seats import EnvLike, SeatedEnv, Seats, typed
+from fedgym.wrappers.seats import EnvLike, Frame, SeatedEnv, Seats, typed
 
 
 class AsyncParticipation(SeatedEnv, AECEnv):
@@ -40,7 +42,7 @@ class AsyncParticipation(SeatedEnv, AECEnv):
         self._seed = resolve_seed(None)
         self.schedule = self._new_schedule()
 
-    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+    def reset(self, seed: int | None = None, options: Info | None = None) -> None:
         self.seats.seed(seed)
         self._seed = child_seed(self._seed, "next reset") if seed is None else seed
         self.schedule = self._new_schedule()
@@ -49,19 +51,19 @@ class AsyncParticipation(SeatedEnv, AECEnv):
         self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
         self.terminations = dict.fromkeys(self.agents, False)
         self.truncations = dict.fromkeys(self.agents, False)
-        self.infos: dict[str, dict[str, Any]] = {agent: {} for agent in self.agents}
+        self.infos: dict[str, Info] = {agent: {} for agent in self.agents}
         # Until it plays, an agent is shown an arbitrary point of the space, not another's data.
         blank = copy.deepcopy(self.observation_space(self.agents[0]))
         blank.seed(0)
         self._shown = dict.fromkeys(self.agents, blank.sample())
         self._last_player = self.agents[0]
-        self.last_step: tuple[Any, ...] = ()
+        self.last_step: tuple[object, ...] = ()
         self._start_episode()
 
-    def observe(self, agent: str) -> Any:
+    def observe(self, agent: str) -> Observation:
         return typed(copy.deepcopy(self._shown[agent]), self.observation_space(agent))
 
-    def step(self, action: Any) -> None:
+    def step(self, action: object) -> None:
         if not self.agents:
             raise gym.error.ResetNeeded("no agent is playing: call reset() before step()")
         agent = self.agent_selection
@@ -87,7 +89,7 @@ class AsyncParticipation(SeatedEnv, AECEnv):
                 self.truncations = dict.fromkeys(self.agents, True)
                 self.agent_selection = self.agents[-1]
 
-    def render(self) -> Any:
+    def render(self) -> Frame:
         return self.seats.envs[self._seat].render()
 
     def _new_schedule(self) -> Schedule:
@@ -100,26 +102,25 @@ class AsyncParticipation(SeatedEnv, AECEnv):
         self._shown[agent], info = self.seats.reset(self._seat)
         self.infos[agent] = self.infos[agent] | info
 
-    def _retire(self, agent: str, action: Any) -> None:
+    def _retire(self, agent: str, action: object) -> None:
         if action is not None:
             raise ValueError(f"{agent} is truncated, so its action must be None, got {action!r}")
         if self._last_player in self.rewards:
             self.rewards[self._last_player] = 0.0
-        tables: tuple[dict[str, Any], ...] = (
-            self.rewards,
-            self._cumulative_rewards,
-            self.terminations,
-            self.truncations,
-            self.infos,
-        )
-        for table in tables:
-            del table[agent]
+        del self.rewards[agent], self._cumulative_rewards[agent], self.infos[agent]
+        del self.terminations[agent], self.truncations[agent]
         self.agents.pop()
         if self.agents:
             self.agent_selection = self.agents[-1]
 
 
-def step_and_observe(env: AECEnv, agent: Any, action: int | None) -> None:
+class Observer(Protocol):
+    @property
+    def observe(self) -> Callable[..., object]:
+        """Takes a transition, and `next_action_mask` only if the env gives masks."""
+
+
+def step_and_observe(env: AECEnv, agent: Observer, action: int | None) -> None:
     """`env.step(action)`, then `agent.observe` with what came of it.
 
     PettingZoo's `last()` reports an episode's final reward only at that agent's next turn,
@@ -127,6 +128,5 @@ def step_and_observe(env: AECEnv, agent: Any, action: int | None) -> None:
     """
     env.step(action)
     if action is not None:
-        inner: Any = env.unwrapped
-        *transition, mask = inner.last_step
+        *transition, mask = env.unwrapped.last_step
         agent.observe(*transition, **({} if mask is None else {"next_action_mask": mask}))

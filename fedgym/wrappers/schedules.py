@@ -1,7 +1,6 @@
 """Who plays each episode."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -35,7 +34,7 @@ class Schedule:
     ) -> None:
         self.n_agents, self.episodes, self.owners = n_agents, episodes, owners
         self.played = 0
-        self.rule: Any = "uniform" if rule is None and owners is None else rule
+        self.rule: ScheduleLike | None = "uniform" if rule is None and owners is None else rule
         if isinstance(rule, str):
             checks.choice("schedule", rule, SCHEDULES)
             if rule == "sequential" and episodes is None:
@@ -66,7 +65,7 @@ class Schedule:
         agents = rng.integers(self.n_agents, size=n)
         return agents.repeat(rng.geometric(1 / MEAN_BURST, n)) if self.rule == "bursty" else agents
 
-    def _checked(self, given: Any) -> Array:
+    def _checked(self, given: object) -> Array:
         agents = np.array(given)
         if agents.ndim != 1 or not agents.size or agents.dtype.kind not in "iu":
             raise ValueError(f"schedule must be a name or give whole agent numbers, got {given!r}")

@@ -2,16 +2,28 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import gymnasium as gym
+from gymnasium.core import RenderFrame
 
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.randomness import child_seed, resolve_seed
 from fedgym.core.task import Task, wrappers_of
+from fedgym.core.types import Info, Observation
 
 EnvLike = gym.Env | Callable[[], gym.Env] | Sequence[gym.Env]
+Frame = RenderFrame | list[RenderFrame] | None
+
+
+@runtime_checkable
+class Table(Protocol):
+    """An env whose rounds are rows, which may belong to sites."""
+
+    site_of_row: Array | None
+
+    def split_by_site(self, n_agents: int) -> Sequence[gym.Env]: ...
 
 
 class Seats:
@@ -24,10 +36,10 @@ class Seats:
     def __init__(self, env: EnvLike, n_agents: int, together: bool = False) -> None:
         n_agents = checks.integer("n_agents", n_agents)
         self.owners: Array | None = None
-        envs: list[Any]
+        envs: list[checks.Unchecked]
         if isinstance(env, gym.Env):
-            table: Any = env.unwrapped
-            if n_agents > 1 and getattr(table, "site_of_row", None) is not None:
+            table = env.unwrapped
+            if n_agents > 1 and isinstance(table, Table) and table.site_of_row is not None:
                 self.owners = table.site_of_row
                 envs = [_rewrapped(env, site) for site in table.split_by_site(n_agents)]
             else:
@@ -75,7 +87,7 @@ class Seats:
         """The seed of this agent's env if it is still unused, and else None."""
         return self._seeds.pop(self.place[agent], None)
 
-    def reset(self, agent: int) -> tuple[Any, dict[str, Any]]:
+    def reset(self, agent: int) -> tuple[Observation, Info]:
         return self.envs[agent].reset(seed=self.claim_seed(agent))
 
 
@@ -85,9 +97,9 @@ class SeatedEnv:
     def take_seats(self, seats: Seats, name: str) -> None:
         self.seats, inner = seats, seats.envs[0]
         self.possible_agents = [f"agent_{m}" for m in range(len(seats.envs))]
-        self.agents: list[Any] = []
+        self.agents: list[str] = []
         self.render_mode = inner.render_mode
-        self.metadata: dict[str, Any] = {
+        self.metadata: Info = {
             "name": name,
             "render_modes": inner.metadata.get("render_modes", []),
             "is_parallelizable": False,
@@ -117,6 +129,6 @@ def _rewrapped(env: gym.Env, core: gym.Env) -> gym.Env:
     return copy.deepcopy(env, {id(env.unwrapped): core}) if any(wrappers_of(env)) else core
 
 
-def typed(obs: Any, space: gym.Space) -> Any:
+def typed(obs: Observation, space: gym.Space) -> Observation:
     """Toy-text envs show Python ints, where PettingZoo wants the space's own dtype."""
     return space.dtype.type(obs) if isinstance(space, gym.spaces.Discrete) else obs
