@@ -73,6 +73,14 @@ def exploration():
         print(f"    the last 500 episodes earn 90% of the optimum in {np.sum(share >= 0.9)} of 10")
 
 
+def explorers():
+    """Optimism, Thompson sampling and SquareCB"""
+    for cls in (AsyncNLinUCB, agents.AsyncThompson, agents.AsyncSquareCB, agents.RandomAgent):
+        show("LinearBandit", 5000, cls, n_agents=8)
+    share = show("RiverSwim", 10_000, agents.AsyncThompson, n_agents=8)
+    print(f"    the last 500 episodes earn 90% of the optimum in {np.sum(share >= 0.9)} of 10")
+
+
 def published_bandit():
     return make(
         "ContextualBandit",
@@ -113,4 +121,4 @@ def dqn():
 
 
 if __name__ == "__main__":
-    run_chosen(nonlinear, linear, digits, exploration, published, dqn)
+    run_chosen(nonlinear, linear, digits, exploration, explorers, published, dqn)

@@ -1,27 +1,32 @@
-"""A new algorithm, compared with the baselines: Thompson sampling by one agent."""
+"""A federated algorithm of your own, beside the baselines: a way to explore, and a trigger."""
 
 import numpy as np
 
 import fedgym
+from fedgym.agents import Federation
+from fedgym.agents.exploration import Exploration
 
 
-class LinearThompson:
-    def __init__(self, env, seed=None, scale=0.1):
-        self.dim = fedgym.Task.from_env(env).arm_dim
-        self.rng, self.scale = np.random.default_rng(seed), scale
-        self.gram, self.moment = 0.1 * np.eye(self.dim), np.zeros(self.dim)
+class Softmax(Exploration):
+    """It grows greedier as the server's fit rests on more samples."""
 
-    def act(self, obs, action_mask=None):
-        inverse = np.linalg.inv(self.gram)
-        theta = self.rng.multivariate_normal(inverse @ self.moment, self.scale**2 * inverse)
-        return int(np.argmax(obs.reshape(-1, self.dim) @ theta))
+    def probabilities(self, scores, legal):
+        values = np.where(legal, scores.values, -np.inf)
+        gaps = values.max(axis=1, keepdims=True) - values
+        weights = np.exp(-gaps * np.sqrt(1 + scores.samples) / scores.beta)
+        return weights / weights.sum(axis=1, keepdims=True)
 
-    def observe(self, obs, action, reward, next_obs, terminated, truncated):
-        arm = obs.reshape(-1, self.dim)[action]
-        self.gram += np.outer(arm, arm)
-        self.moment += reward * arm
+
+def unsure_or_overdue(client):
+    return client.spent >= 1 or client.episodes >= 50
+
+
+class FedSoftmax(Federation):
+    def __init__(self, env, *, n_agents=1, beta=0.25, seed=None):
+        parts = {"exploration": Softmax(), "trigger": unsure_or_overdue}
+        super().__init__(env, n_agents=n_agents, beta=beta, seed=seed, **parts)
 
 
 if __name__ == "__main__":
-    agents = [LinearThompson, "LinUCB", "FedLinUCB", "AsyncNLinUCB"]
-    print(fedgym.compare("LinearBandit", agents, episodes=1000, seeds=5, out="results/thompson"))
+    agents = [FedSoftmax, "AsyncThompson", "AsyncNLinUCB", "FedLinUCB"]
+    print(fedgym.compare("LinearBandit", agents, n_agents=8, episodes=2000, seeds=5))

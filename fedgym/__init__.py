@@ -1,11 +1,12 @@
 """Cooperative and federated reinforcement learning. Importing this registers the envs."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fedgym.registry import load, register_envs
 
 if TYPE_CHECKING:
+    from fedgym.agents.federation.network import Network
     from fedgym.core.mdp import FiniteMDP
     from fedgym.core.task import Task
     from fedgym.experiments.comparing import compare
@@ -15,11 +16,22 @@ if TYPE_CHECKING:
     from fedgym.service.client import connect
 
 __version__ = "0.1.0"
-__all__ = ["FiniteMDP", "Result", "Task", "compare", "connect", "load", "run", "sb3_model"]
+__all__ = [
+    "FiniteMDP",
+    "Network",
+    "Result",
+    "Task",
+    "compare",
+    "connect",
+    "load",
+    "run",
+    "sb3_model",
+]
 
 # Each name is imported at its first use, so that `import fedgym` costs little.
 _HOMES = {
     "FiniteMDP": "core.mdp",
+    "Network": "agents.federation.network",
     "Result": "experiments.running.result",
     "Task": "core.task",
     "compare": "experiments.comparing",
@@ -29,7 +41,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in ("agents", "diagnostics", "envs", "wrappers"):
         return importlib.import_module(f"fedgym.{name}")
     if name in _HOMES:

@@ -3,16 +3,20 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import optimize
 from scipy.spatial import distance
 
 from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB
+from fedgym.agents.base import Member
 from fedgym.agents.fitted.team import Team
+from fedgym.agents.functions import Finite
 from fedgym.core import checks
 from fedgym.core.checks import Array
+from fedgym.core.types import Keyword, Keywords, Observation
 
 __all__ = ["Measure", "Monitor", "covering_number", "eluder_dimension"]
 
@@ -30,7 +34,7 @@ class Measure(NamedTuple):
         return self.kind == "exact"
 
 
-def eluder_dimension(values: Any, epsilon: float) -> Measure:
+def eluder_dimension(values: ArrayLike | Finite, epsilon: float) -> Measure:
     """Definition 3.3, for the values [F, n] of F functions at n inputs.
 
     It is the longest sequence of inputs in which, for one ε′ ≥ ε, each has two functions that
@@ -59,7 +63,7 @@ def eluder_dimension(values: Any, epsilon: float) -> Measure:
     return Measure(longest, "exact")
 
 
-def covering_number(values: Any, epsilon: float) -> Measure:
+def covering_number(values: ArrayLike | Finite, epsilon: float) -> Measure:
     """Definition 3.4: the fewest of the functions such that each is within ε of one, everywhere."""
     table = _table(values)
     near = distance.cdist(table, table, "chebyshev") <= checks.number("epsilon", epsilon)
@@ -86,24 +90,21 @@ class Monitor:
         covered: Per step, whether the acting agent's bonus covered its error at that pair.
     """
 
-    def __init__(self, team: Team, truth: Callable[[Any], Any] | None = None) -> None:
+    def __init__(self, team: Team, truth: Callable[[Observation], ArrayLike] | None = None) -> None:
         if not isinstance(team, Team):
             raise ValueError(f"team must be one whose agents have widths, got {team!r}")
         self.team, self.truth = team, truth
         self.squared_widths: list[float] = []
         self.covered: list[bool] = []
-        settings = {"functions": team.functions, "ridge": team.ridge, "seed": team.seed}
-        cls, extra = (
-            (AsyncNLinUCB, {})
-            if team.space.bandit
-            else (AsyncNLSVIUCB, {"discount": team.discount})
-        )
-        self._pool = cls(team.task, n_agents=len(team), alpha=0, **settings, **extra)  # type: ignore[arg-type]
+        settings: Keywords = {"functions": team.functions, "ridge": team.ridge, "seed": team.seed}
+        cls = AsyncNLinUCB if team.space.bandit else AsyncNLSVIUCB
+        settings |= {} if team.space.bandit else {"discount": team.discount}
+        self._pool = cls(team.task, n_agents=len(team), alpha=0, **settings)
 
     def __len__(self) -> int:
         return len(self.team)
 
-    def __getitem__(self, key: int | str) -> Any:
+    def __getitem__(self, key: int | str) -> "_Watched":
         member = self.team[key]
         return _Watched(member.act, functools.partial(self._observe, member), member.reset)
 
@@ -119,7 +120,9 @@ class Monitor:
             raise ValueError("coverage needs truth= and at least one step")
         return float(np.mean(self.covered))
 
-    def _observe(self, member: Any, obs: Any, action: int, *rest: Any, **masks: Any) -> None:
+    def _observe(
+        self, member: Member, obs: Observation, action: int, *rest: Keyword, **masks: Keyword
+    ) -> None:
         team, index = self.team, member.index
         client, column = team.clients[index], action - int(team.task.action_space.start)
         step, beta = client.step, client.policy.beta
@@ -135,12 +138,12 @@ class Monitor:
 
 
 class _Watched(NamedTuple):
-    act: Any
-    observe: Any
-    reset: Any
+    act: Callable[..., int]
+    observe: Callable[..., None]
+    reset: Callable[[], None]
 
 
-def _table(values: Any) -> Array:
+def _table(values: ArrayLike | Finite) -> Array:
     table = checks.floats("values", getattr(values, "functions", values))
     if table.ndim < 2 or not table.size:
         raise ValueError(f"values must have shape (functions, inputs), got {table.shape}")

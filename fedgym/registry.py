@@ -1,11 +1,23 @@
 """The table of env ids and of agent names."""
 
+from __future__ import annotations
+
 import functools
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import pettingzoo
+
+if TYPE_CHECKING:
+    from gymnasium.envs.registration import EnvSpec
+
+    from fedgym.agents.base import Agent, Member
+    from fedgym.core.files import PathLike
+    from fedgym.core.types import Keyword
+    from fedgym.envs.vector import BatchVectorEnv
+    from fedgym.wrappers import AsyncParticipation, LockStep
+    from fedgym.wrappers.seats import EnvLike
 
 # name: (entry point under fedgym.envs, what it is)
 ENVS = {
@@ -48,13 +60,13 @@ def env_id(name: str) -> str:
     return f"fedgym/{name}-v0"
 
 
-def agent_classes() -> dict[str, Any]:
+def agent_classes() -> dict[str, type[Agent]]:
     """Every agent of ours, by name."""
     agents = importlib.import_module("fedgym.agents")
     return {name: getattr(agents, name) for name in agents.__all__}
 
 
-def agent_class(name: str, also: tuple[str, ...] = ()) -> Any:
+def agent_class(name: str, also: tuple[str, ...] = ()) -> type[Agent]:
     """The agent of this name, in any letter case. An error lists the names, and `also` these."""
     classes = agent_classes()
     for known, cls in classes.items():
@@ -63,7 +75,7 @@ def agent_class(name: str, also: tuple[str, ...] = ()) -> Any:
     raise ValueError(f"agent must be one of {', '.join([*classes, *also])}, got {name!r}")
 
 
-def env_spec(name: str) -> Any:
+def env_spec(name: str) -> EnvSpec:
     """The spec of a registered env, in any letter case. Ours need no "fedgym/" and no "-v0"."""
     specs = {known.casefold(): spec for known, spec in gym.registry.items()}
     for form in ("{}", "fedgym/{}", "fedgym/{}-v0"):
@@ -72,42 +84,34 @@ def env_spec(name: str) -> Any:
     raise ValueError(f"env must be a Gymnasium id or one of {', '.join(ENVS)}, got {name!r}")
 
 
-def load(path: Any, **passed_again: Any) -> Any:
+def load(path: PathLike, **passed_again: object) -> Agent | Member:
     """The agent or team that `save(path)` wrote, ready to go on where it stopped.
 
     A checkpoint holds no code. Pass again each argument that was a function, an estimator or a
     module of your own, as in `load(path, functions=RandomForestRegressor())`.
     """
-    from fedgym.agents import checkpoints
+    from fedgym.agents import base, checkpoints
 
-    return checkpoints.read(path, _saved_class, passed_again)
-
-
-def _saved_class(name: str) -> Any:
-    """An agent of ours, or a subclass that the user has defined. Nothing is imported for it."""
-    classes = list(agent_classes().values())
-    for cls in classes:
-        if cls.__name__ == name:
-            return cls
-        classes += cls.__subclasses__()
-    raise ValueError(f"this checkpoint is of a {name}: define or import that class before loading")
+    return checkpoints.read(path, base.Agent, passed_again)  # type: ignore[type-abstract]
 
 
-def _make_vector(entry_point: str, **kwargs: Any) -> Any:
+def _make_vector(entry_point: str, **kwargs: Keyword) -> BatchVectorEnv:
     from fedgym.envs.vector import BatchVectorEnv
 
     return BatchVectorEnv(entry_point, **kwargs)
 
 
 def _make_participation(
-    env: Any = "fedgym/LinearBandit-v0", n_agents: int = 2, **kwargs: Any
-) -> Any:
+    env: str | EnvLike = "fedgym/LinearBandit-v0", n_agents: int = 2, **kwargs: Keyword
+) -> AsyncParticipation:
     from fedgym.wrappers import AsyncParticipation
 
     return AsyncParticipation(gym.make(env) if isinstance(env, str) else env, n_agents, **kwargs)
 
 
-def _make_lock_step(env: Any = "fedgym/HardQLearning-v0", n_agents: int = 2, **kwargs: Any) -> Any:
+def _make_lock_step(
+    env: str | EnvLike = "fedgym/HardQLearning-v0", n_agents: int = 2, **kwargs: Keyword
+) -> LockStep:
     from fedgym.wrappers import LockStep
 
     return LockStep(gym.make(env) if isinstance(env, str) else env, n_agents, **kwargs)

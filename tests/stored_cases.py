@@ -112,6 +112,10 @@ CASES = {
     "FedSynQ": Case("FedSynQ", masked_mdp, TWO),
     "VarianceReducedQLearning": Case("VarianceReducedQLearning", masked_mdp, {}),
     "RobustValueIteration": Case("RobustValueIteration", masked_mdp, {"radius": 0.1}),
+    "Federation": Case("Federation", river, TWO, {"trigger": lambda client: client.episodes > 2}),
+    "AsyncThompson": Case("AsyncThompson", masked_bandit, TWO),
+    "AsyncThompson-mdp": Case("AsyncThompson", river, TWO | {"functions": Tabular()}),
+    "AsyncSquareCB": Case("AsyncSquareCB", bandit, TWO),
 }
 
 

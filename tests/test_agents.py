@@ -1,6 +1,7 @@
 """The act/observe contract, on good input and on bad."""
 
 import copy
+import dataclasses
 import io
 import pickle
 import subprocess
@@ -209,17 +210,21 @@ def test_the_kernel_class_does_not_care_about_units():
     assert_same_result(*results)
 
 
-def test_agents_never_read_the_regret():
-    class Lying(gym.Wrapper):
-        def step(self, action):
-            return *self.env.step(action)[:4], {"regret": -1.0}
-
-    env = make("LinearMDP")
-    honest, lied_to = (
-        fedgym.run(AsyncNLSVIUCB(env, seed=0), each, episodes=50, seed=0)
-        for each in (env, Lying(env))
+@pytest.mark.parametrize("name", fedgym.registry.agent_classes())
+def test_agents_never_read_the_regret(name):
+    """Under every driver: the quick ones hold the env's table of regrets in their hands."""
+    honest, lying = (make("HardQLearning", max_episode_steps=1) for _ in range(2))
+    lying.unwrapped.regrets = np.where(np.isinf(r := honest.unwrapped.regrets), r, 9 - 2 * r)
+    task = dataclasses.replace(fedgym.Task.from_env(honest), horizon=1)
+    cls = getattr(fedgym.agents, name)
+    teams = [cls(task if name == "AsyncSquareCB" else env, seed=0) for env in (honest, lying)]
+    first, second = (
+        fedgym.run(team, env, episodes=50, seed=0)
+        for team, env in zip(teams, (honest, lying), strict=True)
     )
-    assert honest.returns == pytest.approx(lied_to.returns)
+    assert first.regret[-1] != second.regret[-1]
+    assert first.returns.tolist() == second.returns.tolist()
+    assert play(teams[0], honest, 20) == play(teams[1], honest, 20)
 
 
 def test_a_budget_of_steps_keeps_the_partial_episode():

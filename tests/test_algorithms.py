@@ -94,9 +94,12 @@ def test_mdp_baselines_that_always_share_are_one_pooled_agent(name, settings):
         (agents.FedLinUCB, "LinearBandit", {}, {"alpha": 3}),
         (agents.AsyncCoopLSVIUCB, "LinearMDP", {}, {}),
         (Independent, "LinearBandit", {}, {"alpha": 1}),
+        (agents.AsyncThompson, "LinearBandit", {"min_arms": 2}, {}),
+        (agents.AsyncThompson, "RiverSwim", {"horizon": 4}, {"functions": "tabular"}),
+        (agents.AsyncSquareCB, "LinearBandit", {"min_arms": 2}, {}),
     ],
 )
-def test_the_two_drivers_agree(cls, name, env_arguments, arguments, monkeypatch):
+def test_the_two_drivers_agree(cls, name, env_arguments, arguments, monkeypatch, block_episodes):
     monkeypatch.setattr("fedgym.experiments.running.blocks.MAX_WINDOW", 300)
     results = []
     for wrap in (lambda env: env, gym.Wrapper):  # any other wrapper makes `run` step
@@ -105,6 +108,8 @@ def test_the_two_drivers_agree(cls, name, env_arguments, arguments, monkeypatch)
         results.append([fedgym.run(team, env, steps=n, seed=n) for n in (701, 100)])
     for quick, plain in zip(*results, strict=True):
         assert_same_result(quick, plain)
+    whole = [np.count_nonzero(each.lengths == each.lengths[0]) for each in results[0]]
+    assert sum(block_episodes) == sum(whole)
 
 
 def regret(name, cls, episodes, seed=0, n_agents=8, **arguments):
@@ -188,16 +193,29 @@ def test_the_theorys_beta_is_optimistic_on_a_bandit():
         assert (abs(values - obs.reshape(-1, 3) @ env.unwrapped.theta) <= team.beta * widths).all()
 
 
-def test_the_theorys_beta_is_optimistic_on_an_mdp():
+def test_the_theorys_beta_on_an_mdp_is_the_formula():
+    env, tables = make("RiverSwim", horizon=3, n_states=3), np.zeros((4, 3, 2))
+    theory = {"beta": "theory", "total_episodes": 100, "delta": 0.1}
+    team = AsyncNLSVIUCB(env, n_agents=2, functions=Finite(tables), alpha=4, ridge=9, **theory)
+    log_n = 2 * np.log(4) + 4**2 * np.log1p(2 * 3 * (20 * 100 * 3) / 3)
+    beta = 12 * (3 + 3 * (3 + 4) * np.sqrt(np.log(3 * 3 * 2 / 0.1) + log_n))
+    assert team.beta == pytest.approx(np.sqrt(beta**2 + 9))
+
+
+@pytest.mark.parametrize(("beta", "optimistic"), [(0, False), (2, True)])
+def test_a_bonus_far_below_the_values_keeps_q_above_q_star(beta, optimistic):
+    """The theory's β is so large that any fit would pass. This one needs a sound fit and width."""
     env = make("LinearMDP")
-    team = AsyncNLSVIUCB(env, n_agents=2, alpha="theory", beta="theory", total_episodes=200, seed=0)
-    fedgym.run(team, env, episodes=200, seed=0)
-    best = np.zeros(50)
+    team = AsyncNLSVIUCB(env, n_agents=2, beta=beta, seed=0)
+    fedgym.run(team, env, episodes=2000, seed=0)
+    best, margins = np.zeros(50), []
     for h in reversed(range(5)):
         optimal = env.unwrapped.step_rewards[h] + env.unwrapped.transitions[h] @ best
         values, widths = team.estimate([[h, s] for s in range(50)])
-        assert (values + team.beta * widths >= optimal).all()
+        margins.append(values + beta * widths - optimal)
         best = optimal.max(axis=1)
+    assert (np.min(margins) >= 0) == optimistic
+    assert np.median(margins) < best.mean() / 4
 
 
 def test_the_theorys_beta_for_a_finite_class_is_the_formula():

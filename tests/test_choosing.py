@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import fedgym
 from fedgym.agents import AsyncNLinUCB
-from fedgym.agents.fitted.policy import best_action, best_actions
+from fedgym.agents.exploration import Scores
+from fedgym.agents.exploration.ties import best_action, best_actions
 
 SCORES = st.sampled_from([-2.0, -2.0 - 1e-12, 0.0, 1.0, 1.0 + 1e-12, 1.001])
 
@@ -44,9 +45,9 @@ def test_skipping_hopeless_widths_changes_no_choice(rounds, beta):
     values, widths = team.estimate(states, agent=0)
     best = np.where(legal, values + beta * widths, -np.inf).argmax(axis=1)
 
-    client = team.clients[0]
-    actions, played = client.choose(0, states, legal, np.zeros(500))
+    scores = Scores(team.space, team.clients[0].policy, 0, states)
+    actions = team.exploration.choose(scores, legal, np.zeros((500, 1)))
     assert actions.tolist() == best.tolist()
-    assert played == pytest.approx(widths[np.arange(500), best])
+    assert scores.widths_of(actions) == pytest.approx(widths[np.arange(500), best])
     if rounds > 3 and beta < 1:
-        assert np.mean(team.space.score_contenders(client.policy, 0, states, legal)[1] == 0) > 0.5
+        assert np.mean(team.exploration.contenders_widths(scores, legal) == 0) > 0.5

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 PRINTS = {
     "federated_frozen_lake": r"value (0\.\d\d)\d of \1",
     "make_an_env": "step 8 of 8",
-    "new_algorithm": r"LinearThompson +5 ",
+    "new_algorithm": r"FedSoftmax +5 ",
     "own_env": r"its first move: [012]",
     "own_function_class": r"episodes=2000",
     "own_loop": r"regret \d\.\d,",
@@ -41,6 +41,12 @@ def test_example(example, tmp_path):
 def test_the_readmes_example(tmp_path):
     code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
     assert "Result(episodes=10000" in python("-c", code, cwd=tmp_path)
+
+
+def test_the_blocks_of_your_algorithm_run_in_order(tmp_path):
+    page = (ROOT / "docs/your-algorithm.md").read_text("utf-8")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.S))
+    assert re.search(r"(Result.*\n){3}.*\n.*ours +3 ", python("-c", code, cwd=tmp_path))
 
 
 def test_links_in_the_docs_lead_somewhere():

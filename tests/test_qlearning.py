@@ -1,3 +1,10 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,16 +16,33 @@ from fedgym.agents import (
     FedAsynQ,
     FedSynQ,
     QLearning,
+    RandomAgent,
     RobustValueIteration,
     SyncQLearning,
     VarianceReducedQLearning,
 )
+from fedgym.agents.federation.network import Network
+from fedgym.agents.qlearning.trajectory import TrajectoryLearner
 from fedgym.core.alias import draw_outcome
 from fedgym.core.randomness import generator
 
 MDP = random_mdp(0, discount=0.8)
 UNIFORM = np.full((4, 3), 1 / 3)
 LAKE = fedgym.FiniteMDP.from_env(gym.make("FrozenLake-v1"), 0.9)
+
+
+@pytest.fixture
+def compiled_steps(monkeypatch):
+    """A list that gains the number of steps of every stretch that a compiled loop plays."""
+    counts, play = [], TrajectoryLearner._play
+
+    def counting(team, stretch):
+        totals = play(team, stretch)
+        counts.append(stretch.used[0].sum())
+        return totals
+
+    monkeypatch.setattr(TrajectoryLearner, "_play", counting)
+    return counts
 
 
 def transitions(n):
@@ -87,15 +111,147 @@ def test_fed_asyn_q_is_the_plain_rule(averaging):
         (QLearning, {}),
         (DoubleQLearning, {"epsilon": 0.5}),
         (FedAsynQ, {"n_agents": 3, "sync_period": 4, "averaging": "importance"}),
+        (FedAsynQ, {"sync_period": 4}),
     ],
 )
-def test_the_compiled_loop_agrees_with_stepping(cls, arguments, env, budget, monkeypatch):
+@pytest.mark.parametrize("has_behavior", [False, True])
+def test_the_compiled_loop_agrees_with_stepping(
+    cls, arguments, has_behavior, env, budget, monkeypatch, compiled_steps
+):
     monkeypatch.setattr("fedgym.experiments.running.compiled.CHUNK", 300)
-    quick, plain = (cls(env, seed=0, **arguments) for _ in range(2))
+    policy = np.random.default_rng(0).dirichlet(
+        np.ones(env.action_space.n), env.observation_space.n
+    )
+    behavior = policy if has_behavior else None
+    quick, plain = (cls(env, behavior=behavior, seed=0, **arguments) for _ in range(2))
     for seed in range(2):
+        compiled_steps.clear()
         expected = fedgym.run(plain, gym.Wrapper(env), seed=seed, **budget)
+        assert not compiled_steps
         assert_same_result(fedgym.run(quick, env, seed=seed, **budget), expected)
+        assert sum(compiled_steps) == expected.lengths.sum()
     np.testing.assert_array_equal(quick.q_values, plain.q_values)
+    assert quick.traffic.totals() == plain.traffic.totals()
+
+
+@pytest.mark.parametrize("cls", [QLearning, DoubleQLearning, FedAsynQ])
+def test_a_subclass_is_compiled_unless_it_has_steps_of_its_own(cls, compiled_steps):
+    env = make("FiniteMDP", mdp=MDP)
+    fedgym.run(type("Renamed", (cls,), {})(env), env, steps=10)
+    assert compiled_steps == [10]
+    for name in ("_act", "_observe", "_state", "_allowed", "_acting_values", "_update", "_reset"):
+        calls = []
+
+        def own(self, *given, name=name, calls=calls, **named):
+            calls.append(name)
+            return getattr(cls, name)(self, *given, **named)
+
+        child = type("Child", (type("Mixin", (), {name: own}), cls), {})
+        fedgym.run(type("Grandchild", (child,), {})(env), env, steps=10)
+        assert calls
+        assert compiled_steps == [10], name
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that signals")
+@pytest.mark.parametrize("cls", [QLearning, DoubleQLearning, FedAsynQ])
+def test_ctrl_c_in_a_compiled_run_is_a_keyboard_interrupt(cls):
+    env = make("FiniteMDP", mdp=MDP)
+    fedgym.run(cls(env), env, steps=10)
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        for _ in range(10):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.03)
+                fedgym.run(cls(env), env, steps=10**9)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def test_it_runs_where_no_cache_can_be_written(tmp_path):
+    package = tmp_path / "fedgym"
+    shutil.copytree(Path(fedgym.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+    # A file in place of a folder stops root too, which permissions do not.
+    (blocked := package / "agents/qlearning/__pycache__").touch()
+    places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    program = (
+        "import fedgym, gymnasium as gym; env = gym.make('fedgym/HardQLearning-v0');"
+        "print(fedgym.agents.QLearning(env).act(env.reset()[0]), fedgym.__file__)"
+    )
+    variables = os.environ | places | {"PYTHONPATH": str(tmp_path)}
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=variables)
+    assert str(package) in said.decode()
+
+
+@pytest.mark.parametrize("cls", [FedAsynQ, FedSynQ])
+def test_teams_whose_server_starts_the_sync_say_why_they_take_no_network(cls):
+    with pytest.raises(ValueError, match="server starts each sync"):
+        cls(MDP, n_agents=2)._over(Network(), 0)
+
+
+SKEWED = np.tile([0.2, 0.5, 0.3], (4, 1))
+
+
+@pytest.mark.parametrize("mask", [None, [1, 1, 0], [1, 0, 1], [0, 1, 0]])
+@pytest.mark.parametrize(
+    ("cls", "arguments"),
+    [
+        (QLearning, {"epsilon": 0.3}),
+        (QLearning, {"epsilon": 0}),
+        (QLearning, {"behavior": SKEWED}),
+        (DoubleQLearning, {"epsilon": 0.3}),
+        (FedAsynQ, {"n_agents": 2, "epsilon": 0.3}),
+        (FedAsynQ, {"n_agents": 2, "behavior": [UNIFORM, SKEWED]}),
+        (SyncQLearning, {}),
+        (FedSynQ, {"n_agents": 2}),
+        (VarianceReducedQLearning, {}),
+        (RobustValueIteration, {}),
+        (RandomAgent, {"n_agents": 2}),
+    ],
+)
+def test_probabilities_are_the_frequencies_of_act(cls, arguments, mask):
+    team, unasked = (cls(MDP, seed=0, **arguments) for _ in range(2))
+    for each in (team, unasked):
+        getattr(each, "learn", int)(205)
+        # State 0 has one best action, 1 has two, and in 2 all are tied.
+        each[-1].observe(0, 2, 1, 0, True, False)
+        each[-1].observe(1, 0, -1, 0, True, False)
+    agent, masks = team[-1], None if mask is None else [mask] * 3
+    chances = agent.probabilities(np.arange(3), masks)
+    assert chances.sum(axis=1) == pytest.approx(1)
+    np.testing.assert_equal(team.__dict__.get("offered"), unasked.__dict__.get("offered"))
+    for s in range(3):
+        assert agent.probabilities(s, mask).tolist() == chances[s].tolist()
+        actions = [agent.act(s, mask) for _ in range(1000)]
+        assert actions == [unasked[-1].act(s, mask) for _ in actions]
+        shares, spread = np.bincount(actions, minlength=3) / 1000, chances[s] * (1 - chances[s])
+        assert (np.abs(shares - chances[s]) <= 4.5 * np.sqrt(spread / 1000)).all()
+
+
+def test_probabilities_are_exact_and_keep_to_the_tasks_mask():
+    legal = np.tile([True, True, False], (4, 1))
+    agent = QLearning(fedgym.FiniteMDP(MDP.transitions, MDP.rewards, 0.8, legal), epsilon=0.2)
+    agent.observe(0, 0, -1, 0, True, False)
+    assert agent.probabilities([0, 1]) == pytest.approx(np.array([[0.1, 0.9, 0], [0.5, 0.5, 0]]))
+
+
+def test_a_mask_that_leaves_the_behaviour_nothing_is_an_error():
+    agent = QLearning(MDP, behavior=[[1, 0, 0]] * 4)
+    with pytest.raises(ValueError, match="legal in state 2"):
+        agent.act(2, [0, 1, 1])
+    with pytest.raises(ValueError, match="legal in state 2"):
+        agent.probabilities([1, 2], [[1, 1, 1], [0, 1, 1]])
+
+
+def test_random_predictions_are_legal_and_leave_act_alone():
+    team, unasked = (RandomAgent(MDP, n_agents=2, seed=0) for _ in range(2))
+    states, masks = np.zeros(2000, int), [[0, 1, 1]] * 2000
+    for agent in (team, team[1]):
+        actions, _ = agent.predict(states, deterministic=False, action_masks=masks)
+        assert np.bincount(actions) / 2000 == pytest.approx([0, 0.5, 0.5], abs=0.05)
+        assert {int(agent.predict(0, deterministic=False)[0]) for _ in range(60)} == {0, 1, 2}
+        assert set(agent.predict(states, action_masks=masks)[0]) == {1}
+    assert [team[1].act(0) for _ in range(30)] == [unasked[1].act(0) for _ in range(30)]
 
 
 def test_actions_follow_the_behaviour_or_epsilon():

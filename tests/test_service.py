@@ -2,12 +2,14 @@ import contextlib
 import dataclasses
 import io
 import json
+import shutil
 import socket
 import sqlite3
 import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gymnasium as gym
 import httpx
@@ -81,13 +83,17 @@ def deployment(tmp_path):
         ("AsyncNLSVIUCB", "fedgym/RiverSwim-v0", {"functions": "tabular"}),
         ("AsyncNLSVIUCB", "CartPole-v1", {"functions": "kernel", "discount": 0.9}),
         ("FedLinUCB", "fedgym/LinearBandit-v0", {"alpha": 20}),
+        ("AsyncThompson", "fedgym/LinearBandit-v0", {}),
+        ("AsyncThompson", "fedgym/RiverSwim-v0", {"functions": "tabular"}),
+        ("AsyncSquareCB", "fedgym/LinearBandit-v0", {}),
+        ("Federation", "fedgym/LinearMDP-v0", {"exploration": "greedy", "download_on_join": False}),
         ("AsyncCoopLSVIUCB", "fedgym/LinearMDP-v0", {}),
     ],
 )
 def test_sites_act_as_the_team_in_one_process(deployment, name, env_id, arguments):
     arguments, env = arguments | {"n_agents": 2, "seed": 4}, gym.make(env_id)
     settings = arguments | {"agent": name, "env": env_id}
-    deployment.file.write_text("\n".join(f"{key} = {value!r}" for key, value in settings.items()))
+    deployment.file.write_text("\n".join(f"{k} = {json.dumps(v)}" for k, v in settings.items()))
     deployment.start()
     sites = [deployment.connect(f"site {m}", seed=4, index=m) for m in range(2)]
     episodes = 12 if env_id == "CartPole-v1" else 300 if name == "FedLinUCB" else 40
@@ -112,7 +118,7 @@ def test_sites_work_on_through_a_kill_and_the_model_survives(deployment):
         agent.close()
     deployment.start()
     assert httpx.get(f"{deployment.url}/v1/policy", headers=headers).content == before
-    time.sleep(agent.pause)
+    time.sleep(agent.link.pause)
     play(agent, env, 1)
     assert (deployment.samples(), agent.unsent) == ({"north": 501}, 0)
     assert deployment.held() == 501
@@ -126,10 +132,10 @@ def test_a_dropped_reply_is_not_counted_twice(deployment):
         if len(replies) in (1, 3):
             raise httpx.ReadError("dropped")
 
-    agent.link.http.event_hooks["response"] = [drop_some]
+    agent.connection.http.event_hooks["response"] = [drop_some]
     for seed in range(3):
         play(agent, make("LinearBandit"), 20, seed)
-        time.sleep(agent.pause)
+        time.sleep(agent.link.pause)
     agent.close()
     assert len(replies) > 3
     assert (deployment.samples(), deployment.held()) == ({"north": 60}, 60)
@@ -156,6 +162,19 @@ def test_unsent_data_survives_the_sites_own_crash(deployment, tmp_path):
     with pytest.raises(ValueError, match="another server or site"):
         deployment.connect("south", state=state)
     assert deployment.held() == 406
+
+
+def test_a_site_of_version_1_delivers_what_it_kept_through_an_outage(deployment, tmp_path):
+    stored = Path(__file__).parent / "data/v1/outage"
+    expected = json.loads((stored / "expected.json").read_text())
+    deployment.file = stored / "team.toml"
+    for folder in (deployment.state, tmp_path / "site"):
+        shutil.copytree(stored, folder)
+    deployment.cli("token", "revoke", "north")
+    with deployment.start().connect("north", state=tmp_path / "site") as agent:
+        assert agent.unsent == expected["unsent"]
+        assert agent.predict(np.arange(4))[0].tolist() == expected["actions"]
+    assert deployment.held() == expected["held"] + expected["unsent"]
 
 
 def test_many_sites_at_once_while_the_server_is_killed(deployment):
@@ -230,7 +249,7 @@ def test_a_bad_upload_changes_nothing(deployment, in_process):
     server, http, upload = in_process
     before = server.download
     for cause, data in {
-        "shape (1, 10)": dataclasses.replace(ROW, place=np.ones((1, 9))),
+        "shape (1, 10)": dataclasses.replace(ROW, played=np.ones((1, 9))),
         "reward must be finite": dataclasses.replace(ROW, reward=np.array([np.nan])),
         "action": dataclasses.replace(ROW, action=np.array([20])),
         "count": dataclasses.replace(ROW, count=np.array([-1.0])),

@@ -29,6 +29,10 @@ ENVS = {
 }
 
 
+def short(path):
+    return f"{path.parts[-3]}-{path.stem}"
+
+
 @pytest.fixture
 def stored(tmp_path):
     return shutil.copytree(V1, tmp_path / "v1")
@@ -39,11 +43,11 @@ def test_a_checkpoint_goes_on_as_it_did(name):
     assert play(fedgym.load(V1 / f"{name}.npz"), ENVS[name](), 6, seed=1) == EXPECTED[name]
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_every_agent_and_class_goes_on_as_it_did(name):
-    case, folder = CASES[name], V1 / "checkpoints"
-    expected = json.loads((folder / "expected.json").read_text())[name]
-    found = what_comes_next(fedgym.load(folder / f"{name}.npz", **case.code), case)
+@pytest.mark.parametrize("path", sorted(V1.parent.glob("*/checkpoints/*.npz")), ids=short)
+def test_every_agent_and_class_goes_on_as_it_did(path):
+    case = CASES[path.stem]
+    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
+    found = what_comes_next(fedgym.load(path, **case.code), case)
     assert found.pop("values") == pytest.approx(expected.pop("values"), rel=1e-4, abs=1e-5)
     assert found == expected
 

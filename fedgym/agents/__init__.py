@@ -1,6 +1,11 @@
 """Agents and teams. Every constructor is `Name(env, *, seed=None, …)`."""
 
-from fedgym.agents.fitted.algorithms import AsyncNLinUCB, AsyncNLSVIUCB
+from fedgym.agents.fitted.algorithms import (
+    AsyncNLinUCB,
+    AsyncNLSVIUCB,
+    AsyncSquareCB,
+    AsyncThompson,
+)
 from fedgym.agents.fitted.baselines import (
     LSVIUCB,
     AsyncCoopLSVIUCB,
@@ -10,6 +15,7 @@ from fedgym.agents.fitted.baselines import (
     FedLinUCB,
     LinUCB,
 )
+from fedgym.agents.fitted.federation import Federation
 from fedgym.agents.fitted.references import Independent, Pooled
 from fedgym.agents.qlearning.generative import (
     FedSynQ,
@@ -26,12 +32,15 @@ __all__ = [
     "AsyncLinUCB",
     "AsyncNLSVIUCB",
     "AsyncNLinUCB",
+    "AsyncSquareCB",
+    "AsyncThompson",
     "CoopLSVI",
     "DisLinUCB",
     "DoubleQLearning",
     "FedAsynQ",
     "FedLinUCB",
     "FedSynQ",
+    "Federation",
     "Independent",
     "LinUCB",
     "Pooled",

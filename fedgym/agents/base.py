@@ -1,21 +1,39 @@
 """What every agent and team has in common: checked input, members, `predict` and `save`."""
 
+import inspect
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
+from typing import ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fedgym.agents import checkpoints
+from fedgym.agents.arguments import Call
+from fedgym.agents.federation.network import Network, Transit
 from fedgym.agents.federation.traffic import Traffic
+from fedgym.agents.state import restore, snapshot
 from fedgym.core import checks
 from fedgym.core.checks import LARGEST, Array
+from fedgym.core.codec import Tree
 from fedgym.core.files import PathLike
 from fedgym.core.observations import Encoder
 from fedgym.core.randomness import resolve_seed
-from fedgym.core.task import Task
+from fedgym.core.shortcuts import holds
+from fedgym.core.task import Problem, Task
+from fedgym.core.types import Observation
 
 MAX_AGENTS = 100_000
+# The methods that a quick driver passes by.
+STEPS = ("act", "observe", "__getitem__", "_act", "_observe", "_end_episode")
+
+T = TypeVar("T")
+Steps = tuple[Array] | None  # what `predict` carries from call to call
+
+_NOTHING = np.empty(0)
+_definitions = itertools.count()
 
 
 class Step(NamedTuple):
@@ -36,20 +54,45 @@ class Agent(ABC):
     The public methods check their input and leave the agent as it was if it is bad. A subclass
     writes the private ones, which get clean input and the number of the member concerned.
 
-    For checkpoints, `arguments` are the constructor's keywords and `saved` names the attributes
-    that change as it learns.
+    Attributes:
+        saved: The attributes that change as it learns, which a checkpoint holds.
+        looks_ahead: Whether it learns from next observations.
+        quick: Whether a quick driver may stand in for `act` and `observe`. A subclass that has
+            steps of its own loses this.
+        call: The arguments that it was built with, and that `load` builds it with again.
+        settled: What it made of those left open, such as the seed.
     """
 
     saved: tuple[str, ...] = ("traffic",)
-    looks_ahead = True  # whether it learns from next observations
+    looks_ahead = True
+    quick = False
+    why_no_network = "it has no server to talk to"
+    defined: ClassVar[int]  # later classes have higher numbers
+    __signature__: ClassVar[inspect.Signature]
+    call: Call
+    settled: dict[str, object]
 
-    def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.defined = next(_definitions)
+        # Else `help` and `inspect` may show the signature of `__new__`.
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()
+        cls.__signature__ = inspect.Signature(parameters)
+        if not holds(cls, "quick", *STEPS):
+            cls.quick = False
+
+    def __new__(cls, *positional: object, **keywords: object) -> Self:
+        """Only here is the user's own call seen, whatever a subclass hands on to its base."""
+        agent = super().__new__(cls)
+        agent.call, agent.settled = Call.of(cls, positional, keywords), {}
+        return agent
+
+    def __init__(self, env: Problem, n_agents: int = 1, seed: int | None = None) -> None:
         self.task = Task.from_env(env)
-        self.blueprint: Any = self.task  # what a checkpoint hands the constructor as `env`
+        self.blueprint: Problem = self.task  # what a checkpoint hands the constructor as `env`
         self.encoder = Encoder(self.task)
         self.n_agents = checks.integer("n_agents", n_agents, high=MAX_AGENTS)
-        self.seed = resolve_seed(seed)
-        self.arguments = {"n_agents": self.n_agents, "seed": self.seed, **arguments}
+        self.seed = self._settle("seed", resolve_seed(seed))
         self.traffic = Traffic()
         self._first_action = int(self.task.action_space.start)
         self._last_action = self._first_action + self.task.n_actions - 1
@@ -63,15 +106,30 @@ class Agent(ABC):
 
     @abstractmethod
     def _values(self, index: int | None, x: Array, steps: Array) -> Array:
-        """Estimates [n, A] with no bonus, of one member or (None) of the team."""
+        """What `predict` is greedy on [n, A], for one member or (None) for the team."""
+
+    def _probabilities(self, index: int, x: Array, legal: Array | None) -> Array:
+        """The chances [n, A] with which `_act` would now play each action. Nothing changes."""
+        raise NotImplementedError(f"{type(self).__name__} does not say how likely its actions are")
 
     def _reset(self, index: int) -> None:  # noqa: B027 (most agents keep nothing per episode)
         """Abandon a member's episode."""
+
+    def _over(self, network: Network, seed: int | None) -> AbstractContextManager[Transit]:
+        """Send all messages through `network` for a while."""
+        raise ValueError(
+            f"{type(self).__name__} cannot run over a Network: {self.why_no_network}. A Network "
+            "is for teams whose agents start the exchange, such as Federation"
+        )
 
     @property
     def _counts_steps(self) -> bool:
         """Whether the policy depends on a step that observations do not show."""
         return False
+
+    def _settle(self, name: str, value: T) -> T:
+        """`value`, or in a loaded agent what it was at first: defaults change, and seeds vary."""
+        return cast(T, self.settled.setdefault(name, value))
 
     def __len__(self) -> int:
         return self.n_agents
@@ -93,22 +151,26 @@ class Agent(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(n_agents={self.n_agents})"
 
-    def act(self, obs: Any, action_mask: Any = None) -> int:
+    def act(self, obs: Observation, action_mask: ArrayLike | None = None) -> int:
         """See `Member.act`."""
         return self._only().act(obs, action_mask)
 
     def observe(
         self,
-        obs: Any,
+        obs: Observation,
         action: int,
         reward: float,
-        next_obs: Any,
+        next_obs: Observation,
         terminated: bool,
         truncated: bool,
-        next_action_mask: Any = None,
+        next_action_mask: ArrayLike | None = None,
     ) -> None:
         """See `Member.observe`."""
         self._only().observe(obs, action, reward, next_obs, terminated, truncated, next_action_mask)
+
+    def probabilities(self, obs: Observation, action_mask: ArrayLike | None = None) -> Array:
+        """See `Member.probabilities`."""
+        return self._only().probabilities(obs, action_mask)
 
     def reset(self) -> None:
         """Abandon every episode in progress, and keep what was learnt."""
@@ -117,12 +179,12 @@ class Agent(ABC):
 
     def predict(
         self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
+        observation: Observation,
+        state: Steps = None,
+        episode_start: ArrayLike | None = None,
         deterministic: bool = True,
-        action_masks: Any = None,
-    ) -> tuple[Array, Any]:
+        action_masks: ArrayLike | None = None,
+    ) -> tuple[Array, Steps]:
         """The greedy actions for one observation or a batch, as in Stable-Baselines3.
 
         There is no bonus and nothing changes. Where the policy depends on a step that the
@@ -134,24 +196,35 @@ class Agent(ABC):
         """Write a checkpoint that `fedgym.load` continues from."""
         checkpoints.write(self, path)
 
-    def _snapshot(self) -> Any:
-        return checkpoints.snapshot(self)
+    def _snapshot(self) -> Tree:
+        return snapshot(self)
 
-    def _restore(self, state: Any) -> None:
-        checkpoints.restore(self, state)
+    def _restore(self, state: Tree) -> None:
+        restore(self, state)
 
     def _only(self) -> "Member":
         if self.n_agents > 1:
             raise ValueError(f"a team of {self.n_agents} acts through its members: use team[0]")
         return self._members[0]
 
-    def _predict(
-        self, index: int | None, obs: Any, state: Any, episode_start: Any, action_masks: Any
-    ) -> tuple[Array, Any]:
+    def _read_batch(
+        self, obs: Observation, action_masks: ArrayLike | None
+    ) -> tuple[tuple[int, ...], Array, Array | None]:
+        """The shape of the batch, () for one observation, and then x [n, d] and legal [n, A]."""
         batch = self.encoder.batch_shape(obs)
         x = self.encoder.encode(obs, batch)
         legal = _some_action(self.encoder.legal(obs, x, action_masks))
-        x = np.atleast_2d(x)
+        return batch, np.atleast_2d(x), None if legal is None else np.atleast_2d(legal)
+
+    def _predict(
+        self,
+        index: int | None,
+        obs: Observation,
+        state: Steps,
+        episode_start: ArrayLike | None,
+        action_masks: ArrayLike | None,
+    ) -> tuple[Array, Steps]:
+        batch, x, legal = self._read_batch(obs, action_masks)
         steps = np.zeros(len(x), np.int64)
         if self._counts_steps and state is not None:
             steps += np.where(False if episode_start is None else episode_start, 0, state[0])
@@ -166,12 +239,12 @@ class Member:
 
     def __init__(self, team: Agent, index: int) -> None:
         self.team, self.index = team, index
-        self._last: tuple[Any, Any] = None, None  # the array last encoded, and what came of it
+        self._last: tuple[object, Array] = None, _NOTHING  # the array last encoded, and its x
 
     def __repr__(self) -> str:
         return f"{self.team!r}[{self.index}]"
 
-    def act(self, obs: Any, action_mask: Any = None) -> int:
+    def act(self, obs: Observation, action_mask: ArrayLike | None = None) -> int:
         """The action to play, among those that `action_mask` and the observation allow."""
         team = self.team
         x = self._encode(obs)
@@ -180,13 +253,13 @@ class Member:
 
     def observe(
         self,
-        obs: Any,
+        obs: Observation,
         action: int,
         reward: float,
-        next_obs: Any,
+        next_obs: Observation,
         terminated: bool,
         truncated: bool,
-        next_action_mask: Any = None,
+        next_action_mask: ArrayLike | None = None,
     ) -> None:
         """Learn from one step, which may start an exchange with the server."""
         team, encoder = self.team, self.team.encoder
@@ -205,18 +278,26 @@ class Member:
         step = Step(x, column, reward, next_x, next_legal, bool(terminated), bool(truncated))
         team._observe(self.index, step)
 
+    def probabilities(self, obs: Observation, action_mask: ArrayLike | None = None) -> Array:
+        """The chance [A] that `act` would now play each action, or [n, A] for a batch.
+
+        Nothing changes, and nothing is drawn from the agent's random stream.
+        """
+        batch, x, legal = self.team._read_batch(obs, action_mask)
+        return self.team._probabilities(self.index, x, legal).reshape(*batch, -1)
+
     def reset(self) -> None:
         """Abandon the episode in progress, and keep what was learnt."""
         self.team._reset(self.index)
 
     def predict(
         self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
+        observation: Observation,
+        state: Steps = None,
+        episode_start: ArrayLike | None = None,
         deterministic: bool = True,
-        action_masks: Any = None,
-    ) -> tuple[Array, Any]:
+        action_masks: ArrayLike | None = None,
+    ) -> tuple[Array, Steps]:
         """As `Agent.predict`, from what this member holds."""
         return self.team._predict(self.index, observation, state, episode_start, action_masks)
 
@@ -224,7 +305,7 @@ class Member:
         """Save the whole team, which a member cannot go on without. Loading gives this member."""
         checkpoints.write(self.team, path, self.index)
 
-    def _encode(self, obs: Any) -> Array:
+    def _encode(self, obs: Observation) -> Array:
         """`observe` is nearly always given what `act` just was, which is then checked once."""
         if type(obs) is not np.ndarray or obs.dtype.hasobject:
             return self.team.encoder.encode(obs)
@@ -238,8 +319,3 @@ def _some_action(legal: Array | None) -> Array | None:
     if legal is not None and not legal.any(axis=-1).all():
         raise ValueError("action_mask must allow at least one action, got all zeros")
     return legal
-
-
-def arguments_of(scope: dict[str, Any]) -> dict[str, Any]:
-    """A constructor's own arguments, from `locals()` on its first line."""
-    return {name: value for name, value in scope.items() if name not in ("self", "__class__")}

@@ -1,82 +1,117 @@
 """Saving an agent as data, and building it again.
 
-A checkpoint holds the agent's class name, task and arguments, and the attributes that each of
-its parts lists in `saved`. Those names are the format: renaming one needs a new `VERSION` and
-a migration.
+A checkpoint holds the name of the agent's class, the call that built it, and its state.
 """
 
-import inspect
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fedgym.agents import migrations
+from fedgym.agents.arguments import keywords_of
 from fedgym.core import codec
+from fedgym.core.codec import Tree
 from fedgym.core.files import PathLike, write_atomically
 
+if TYPE_CHECKING:
+    from fedgym.agents.base import Agent, Member
+
 FORMAT = "fedgym checkpoint"
-VERSION = 1
+VERSION = 2
+OURS = "fedgym"  # stands for any module of ours, since those may move
 
 
-def snapshot(part: Any) -> Any:
-    """The state of an object that has `saved`, or of a list of them, as a plain tree."""
-    if hasattr(part, "saved"):
-        return {name: snapshot(getattr(part, name)) for name in part.saved}
-    return [snapshot(item) for item in part] if _has_state(part) else part
-
-
-def restore(part: Any, state: Any) -> None:
-    """Put a snapshot back into a freshly built object."""
-    if isinstance(part, list):
-        for item, item_state in zip(part, state, strict=True):
-            restore(item, item_state)
-        return
-    for name in part.saved:
-        if _has_state(getattr(part, name)):
-            restore(getattr(part, name), state[name])
-        else:
-            setattr(part, name, state[name])
-
-
-def write(agent: Any, path: PathLike, member: int | None = None) -> None:
-    accepted = inspect.signature(type(agent)).parameters
-    open_ended = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
-    given = {key: item for key, item in agent.arguments.items() if open_ended or key in accepted}
-    code = [key for key, item in given.items() if not _is_data(item)]
+def write(agent: Agent, path: PathLike, member: int | None = None) -> None:
+    cls, call = type(agent), agent.call
+    if call.unnamed:
+        raise ValueError(
+            f"cannot save this {cls.__name__}: a checkpoint keeps arguments by name, and "
+            f"{call.unnamed} came with none. Pass all but the env as keywords"
+        )
+    code = [key for key, item in call.keywords.items() if not codec.is_data(item)]
     body = {
-        "agent": type(agent).__name__,
+        "agent": cls.__name__,
+        "module": _module(cls),
         "member": member,
-        "task": agent.blueprint,
-        "arguments": {key: item for key, item in given.items() if key not in code},
+        "task": agent.blueprint if call.has_env else None,
+        "arguments": {key: item for key, item in call.keywords.items() if key not in code},
         "pass_again": code,
+        "settled": agent.settled,
         "state": agent._snapshot(),
     }
     write_atomically(path, codec.encode(FORMAT, VERSION, body))
 
 
-def read(path: PathLike, find_class: Callable[[str], Any], passed: dict[str, Any]) -> Any:
+def read(path: PathLike, base: type[Agent], passed: Mapping[str, object]) -> Agent | Member:
+    """The agent in a checkpoint, whose class is a subclass of `base`."""
     try:
-        body = codec.decode(FORMAT, VERSION, Path(path).read_bytes())
+        body, version = codec.decode_with_version(FORMAT, VERSION, Path(path).read_bytes())
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
-    needed = body["pass_again"]
-    if set(passed) != set(needed):
-        call = "".join(f", {key}=..." for key in needed)
-        raise ValueError(
-            "a checkpoint holds no code, so your own functions and estimators, and nothing else, "
-            f"are passed again: call fedgym.load(path{call})"
-        )
-    agent = find_class(body["agent"])(body["task"], **body["arguments"], **passed)
+    body = migrations.upgraded(body, version)
+    cls = _class_of(body, base)
+    _check_passed(cls, body, passed, version)
+    agent = _build(cls, body, migrations.fit_for(body, passed))
     agent._restore(body["state"])
     return agent if body["member"] is None else agent[body["member"]]
 
 
-def _has_state(part: Any) -> bool:
-    return hasattr(part[0] if isinstance(part, list) and part else part, "saved")
-
-
-def _is_data(value: Any) -> bool:
+def _build(cls: type[Agent], body: Tree, passed: dict[str, Tree]) -> Agent:
+    first = [] if body["task"] is None else [passed.pop("env", body["task"])]
+    keywords = body["arguments"] | passed
+    if body["module"] is None:  # version 1 also listed what only the class's bases take
+        keywords = {key: keywords[key] for key in keywords_of(cls) if key in keywords}
+    agent = cls.__new__(cls, *first, **keywords)
+    agent.settled |= body["settled"]
     try:
-        codec.encode(FORMAT, VERSION, value)
-    except codec.NotStorable:
-        return False
-    return True
+        cls.__init__(agent, *first, **keywords)
+    except (AttributeError, TypeError) as error:
+        raise ValueError(
+            f"cannot build this {cls.__name__} again: {error}. It was given the stored Task in "
+            "place of the env. If it needs the env itself, call fedgym.load(path, env=...)"
+        ) from error
+    return agent
+
+
+def _check_passed(cls: type[Agent], body: Tree, passed: Mapping[str, object], version: int) -> None:
+    needed = body["pass_again"]
+    unstored = [key for key in keywords_of(cls) if key not in [*body["arguments"], *needed]]
+    lost = unstored if version == 1 and body["module"] != OURS else []
+    if not set(needed) <= set(passed) <= {*needed, *lost, "env"}:
+        call = "".join(f", {key}=..." for key in needed)
+        raise ValueError(
+            "a checkpoint holds no code, so your own functions and objects, and nothing else, "
+            f"are passed again: call fedgym.load(path{call})"
+        )
+    if lost := [key for key in lost if key not in passed]:
+        warnings.warn(
+            f"this version 1 checkpoint does not hold {cls.__name__}'s {', '.join(lost)}, so the "
+            f"defaults are used. To say otherwise, call fedgym.load(path, {lost[0]}=...)",
+            stacklevel=4,
+        )
+
+
+def _class_of(body: Tree, base: type[Agent]) -> type[Agent]:
+    """Nothing is imported for it. A class may have moved, or been defined again in a notebook."""
+    name, module = body["agent"], body["module"]
+    found = [
+        cls
+        for cls in _descendants(base)
+        if cls.__name__ == name and (_module(cls) == OURS) == (module == OURS)
+    ]
+    if not found:
+        raise ValueError(f"this checkpoint is of a {name}: define or import that class first")
+    return max(found, key=lambda cls: (cls.__module__ == module, cls.defined))
+
+
+def _descendants(cls: type[Agent]) -> Iterator[type[Agent]]:
+    for child in cls.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+def _module(cls: type) -> str:
+    return OURS if cls.__module__.startswith("fedgym.") else cls.__module__

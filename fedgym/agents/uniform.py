@@ -1,30 +1,69 @@
 """Random play, the reference that any learner should beat."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fedgym.agents.base import Agent, Step
+from fedgym.agents.base import Agent, Member, Step, Steps
 from fedgym.core.checks import Array
 from fedgym.core.randomness import Stream, generator
+from fedgym.core.task import Problem
+from fedgym.core.types import Observation
 
 
 class RandomAgent(Agent):
     """Plays a legal action uniformly at random, and learns nothing."""
 
-    saved = ("traffic", "streams")
+    saved = ("streams",)
     looks_ahead = False
 
-    def __init__(self, env: Any, *, n_agents: int = 1, seed: int | None = None) -> None:
+    def __init__(self, env: Problem, *, n_agents: int = 1, seed: int | None = None) -> None:
         super().__init__(env, n_agents, seed)
         self.streams = [Stream(generator(self.seed, "actions", m)) for m in range(self.n_agents)]
+        self._predictions = generator(self.seed, "predictions")
+        self._members = [_RandomMember(self, index) for index in range(self.n_agents)]
+
+    def predict(
+        self,
+        observation: Observation,
+        state: Steps = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = True,
+        action_masks: ArrayLike | None = None,
+    ) -> tuple[Array, Steps]:
+        """The first legal action, or a random one if not `deterministic`.
+
+        Those draws have a generator of their own, so that they change nothing that `act` plays.
+        """
+        if deterministic:
+            return super().predict(observation, state, episode_start, True, action_masks)
+        batch, x, legal = self._read_batch(observation, action_masks)
+        draws = self._predictions.random((len(x), self.task.n_actions))
+        actions = (draws if legal is None else np.where(legal, draws, -1)).argmax(axis=1)
+        return (actions + self._first_action).reshape(batch), None
 
     def _act(self, index: int, x: Array, legal: Array | None) -> int:
         actions = np.arange(self.task.n_actions) if legal is None else legal.nonzero()[0]
         return int(actions[int(self.streams[index].next() * len(actions))])
+
+    def _probabilities(self, index: int, x: Array, legal: Array | None) -> Array:
+        allowed = np.ones((len(x), self.task.n_actions)) if legal is None else legal
+        return allowed / allowed.sum(axis=1, keepdims=True)
 
     def _observe(self, index: int, step: Step) -> None:
         pass
 
     def _values(self, index: int | None, x: Array, steps: Array) -> Array:
         return np.zeros((len(x), self.task.n_actions))
+
+
+class _RandomMember(Member):
+    def predict(
+        self,
+        observation: Observation,
+        state: Steps = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = True,
+        action_masks: ArrayLike | None = None,
+    ) -> tuple[Array, Steps]:
+        """As `RandomAgent.predict`."""
+        return self.team.predict(observation, state, episode_start, deterministic, action_masks)

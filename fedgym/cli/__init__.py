@@ -5,8 +5,12 @@ import importlib
 import pkgutil
 import sys
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from fedgym import __version__
+
+# What `add_subparsers` returns has no public name.
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,7 +3,13 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+from fedgym.cli import Commands
+from fedgym.core.types import Keywords
+
+if TYPE_CHECKING:
+    from fedgym.experiments.comparing import Comparison
 
 # What a user with a table and no --agent wants to know. Alone, a site refits far more often
 # than the team talks, since that costs it no messages.
@@ -12,7 +18,7 @@ ALONE = {"alone": "Independent(functions=kernel, alpha=0.5)"}
 TABLE_OPTIONS = ("data", "label", "site", "drop", "categorical", "encoding")
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("compare", help="compare agents on the same envs and seeds")
     add = parser.add_argument
     add("--env", action="append", default=[], help="such as LinearBandit or 'LinearMDP(dim=6)'")
@@ -74,7 +80,7 @@ def run_plot(arguments: argparse.Namespace) -> int:
     return show(plot(arguments.folder), arguments.folder)
 
 
-def show(comparison: Any, out: Path | None) -> int:
+def show(comparison: "Comparison", out: Path | None) -> int:
     """Print it, and return 1 if any run failed."""
     if len(comparison.runs):
         print(comparison, "\n\nMeans over seeds, with 95% intervals.")
@@ -86,5 +92,5 @@ def show(comparison: Any, out: Path | None) -> int:
     return int(bool(comparison.failures))
 
 
-def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+def _given(arguments: argparse.Namespace, *names: str) -> Keywords:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}

@@ -3,12 +3,12 @@
 import argparse
 import inspect
 from pathlib import Path
-from typing import Any
 
 from fedgym import registry
+from fedgym.cli import Commands
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Commands) -> None:
     demo = commands.add_parser("demo", help="watch eight agents learn together")
     demo.add_argument("--out", type=Path, default="fedgym-demo.png", help="the figure's file")
     demo.add_argument("--seed", type=int, default=0)

@@ -2,13 +2,13 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
+from fedgym.cli import Commands
 from fedgym.cli.compare import show
 from fedgym.core import checks
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("reproduce", help="measure the sources' claims")
     parser.add_argument(
         "claim",

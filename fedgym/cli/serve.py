@@ -4,12 +4,12 @@ import argparse
 import contextlib
 import json
 from pathlib import Path
-from typing import Any
 
+from fedgym.cli import Commands
 from fedgym.core import checks
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Commands) -> None:
     serve = commands.add_parser("serve", help="serve a team to sites on other machines")
     serve.add_argument("file", type=Path, help="a TOML file with the agent and the env or task")
     serve.add_argument("--host", default="127.0.0.1", help="by default, this machine only")

@@ -8,9 +8,9 @@ import dataclasses
 import io
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from gymnasium import spaces
@@ -18,15 +18,27 @@ from gymnasium import spaces
 from fedgym.core.checks import Array
 
 T = TypeVar("T", bound=type)
+Tree: TypeAlias = Any  # its shape is known only to the format that it belongs to
 
-# The only classes that decoding may build, with the constructor arguments that describe each.
-_FIELDS: dict[type, tuple[str, ...]] = {
-    spaces.Box: ("low", "high", "dtype"),
-    spaces.Discrete: ("n", "start"),
-    spaces.MultiDiscrete: ("nvec", "start"),
-    spaces.MultiBinary: ("n",),
-    spaces.Tuple: ("spaces",),
-    spaces.Dict: ("spaces",),
+
+class _Names(NamedTuple):
+    """What files and messages call a class, and each of its constructor's arguments."""
+
+    cls: str
+    fields: dict[str, str]
+
+
+# The only classes that decoding may build.
+_STORED: dict[type, _Names] = {
+    cls: _Names(name, {field: field for field in fields})
+    for cls, name, *fields in (
+        (spaces.Box, "Box", "low", "high", "dtype"),
+        (spaces.Discrete, "Discrete", "n", "start"),
+        (spaces.MultiDiscrete, "MultiDiscrete", "nvec", "start"),
+        (spaces.MultiBinary, "MultiBinary", "n"),
+        (spaces.Tuple, "Tuple", "spaces"),
+        (spaces.Dict, "Dict", "spaces"),
+    )
 }
 
 
@@ -34,30 +46,51 @@ class NotStorable(TypeError):
     """The tree holds something that is code rather than data."""
 
 
-def storable(cls: T) -> T:
-    """Let a dataclass be stored. Its name and its fields' names become part of the format."""
-    _FIELDS[cls] = tuple(field.name for field in dataclasses.fields(cls))
-    return cls
+def stored_as(name: str, /, **renamed: str) -> Callable[[T], T]:
+    """Let a dataclass be stored under `name`. A field goes by its own name, unless `renamed`.
+
+    Stored names never change. To rename a field in the code, write `new_name="stored_name"`.
+    """
+
+    def register(cls: T) -> T:
+        fields = (field.name for field in dataclasses.fields(cls))
+        _STORED[cls] = _Names(name, {field: renamed.get(field, field) for field in fields})
+        return cls
+
+    return register
 
 
-def encode(kind: str, version: int, tree: Any) -> bytes:
+def is_data(tree: Tree) -> bool:
+    try:
+        _flatten(tree, {})
+    except NotStorable:
+        return False
+    return True
+
+
+def encode(kind: str, version: int, tree: Tree) -> bytes:
     arrays: dict[int, tuple[int, Array]] = {}
     text = json.dumps({"format": kind, "version": version, "body": _flatten(tree, arrays)})
-    members: dict[str, Any] = {str(number): array for number, array in arrays.values()}
+    members: Tree = {str(number): array for number, array in arrays.values()}
     buffer = io.BytesIO()
     np.savez(buffer, tree=np.frombuffer(text.encode(), np.uint8), **members)
     return buffer.getvalue()
 
 
-def decode(kind: str, newest: int, content: bytes) -> Any:
+def decode(kind: str, newest: int, content: bytes) -> Tree:
     """The tree in `content`. Anything but a `kind` up to version `newest` is a ValueError."""
+    return decode_with_version(kind, newest, content)[0]
+
+
+def decode_with_version(kind: str, newest: int, content: bytes) -> tuple[Tree, int]:
+    """As `decode`, for a format whose older versions have to be migrated."""
     with _reading(kind):
         arrays = _members(content)
         document = json.loads(arrays["tree"].tobytes())
         if document["format"] != kind:
             raise ValueError(f"it is a {document['format']}")
         if document["version"] <= newest:
-            return _rebuild(document["body"], arrays)
+            return _rebuild(document["body"], arrays), document["version"]
     raise ValueError(
         f"this {kind} has format version {document['version']}, newer than the version {newest} "
         "that this release reads: upgrade fedgym"
@@ -83,7 +116,7 @@ def _members(content: bytes) -> dict[str, Array]:
     return arrays
 
 
-def _flatten(value: Any, arrays: dict[int, tuple[int, Array]]) -> Any:
+def _flatten(value: object, arrays: dict[int, tuple[int, Array]]) -> Tree:
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, bool | int | float | str):
@@ -100,13 +133,13 @@ def _flatten(value: Any, arrays: dict[int, tuple[int, Array]]) -> Any:
         return {"dict": [_flatten([key, item], arrays) for key, item in value.items()]}
     if isinstance(value, np.random.Generator):
         return {"generator": value.bit_generator.state}
-    if type(value) in _FIELDS:
-        fields = {name: _flatten(getattr(value, name), arrays) for name in _FIELDS[type(value)]}
-        return {"class": type(value).__name__, "fields": fields}
+    if names := _STORED.get(type(value)):
+        fields = {key: _flatten(getattr(value, own), arrays) for own, key in names.fields.items()}
+        return {"class": names.cls, "fields": fields}
     raise NotStorable(f"cannot store a {type(value).__name__}")
 
 
-def _rebuild(node: Any, arrays: dict[str, Array]) -> Any:
+def _rebuild(node: Tree, arrays: dict[str, Array]) -> Tree:
     match node:
         case list():
             return [_rebuild(item, arrays) for item in node]
@@ -121,8 +154,9 @@ def _rebuild(node: Any, arrays: dict[str, Array]) -> Any:
             rng.bit_generator.state = state
             return rng
         case {"class": name, "fields": fields}:
-            cls = {known.__name__: known for known in _FIELDS}[name]
-            given = {key: _rebuild(item, arrays) for key, item in fields.items()}
+            cls = {names.cls: known for known, names in _STORED.items()}[name]
+            own = {key: field for field, key in _STORED[cls].fields.items()}
+            given = {own[key]: _rebuild(item, arrays) for key, item in fields.items()}
             if cls is spaces.Dict:  # Given pairs, it keeps their order; given a dict, it sorts.
                 return spaces.Dict(list(given["spaces"].items()))
             return cls(**given)

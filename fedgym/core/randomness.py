@@ -1,12 +1,15 @@
 """Seeds, independent generators, and draws made ahead in blocks."""
 
 import zlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar, overload
 
 import numpy as np
 
 from fedgym.core.checks import Array, integer
+
+Row = TypeVar("Row")
+Draw = Callable[[np.random.Generator, int], Array]
 
 
 def resolve_seed(seed: int | None) -> int:
@@ -29,7 +32,7 @@ def uniforms(rng: np.random.Generator, n: int) -> Array:
     return rng.random(n)
 
 
-class Stream:
+class Stream(Generic[Row]):
     """Rows from `draw(rng, n)` that are the same whether read one by one or in bulk.
 
     Blocks double from 1 to `largest` rows whatever is asked for, so reseeding is cheap and the
@@ -38,18 +41,23 @@ class Stream:
 
     saved = ("rng", "rows", "position", "block")
 
+    @overload
+    def __init__(self: "Stream[float]", rng: np.random.Generator) -> None: ...
+
+    @overload
     def __init__(
-        self,
-        rng: np.random.Generator,
-        draw: Callable[[np.random.Generator, int], Array] = uniforms,
-        largest: int = 1024,
+        self: "Stream[Array]", rng: np.random.Generator, draw: Draw, largest: int = ...
+    ) -> None: ...
+
+    def __init__(
+        self, rng: np.random.Generator, draw: Draw = uniforms, largest: int = 1024
     ) -> None:
         self.rng, self.draw, self.largest = rng, draw, largest
         self.rows: Array = np.empty(0)
         self.position = 0
         self.block = 1
 
-    def next(self) -> Any:
+    def next(self) -> Row:
         if self.position == len(self.rows):
             self._refill(1)
         self.position += 1
@@ -89,3 +97,14 @@ class Stream:
         size = max(self.block, wanted) if self.draw is uniforms else self.block
         self.rows, self.position = self.draw(self.rng, size), 0
         self.block = min(2 * self.block, self.largest)
+
+
+def peek_each(streams: Sequence[Stream[Row]], n: int) -> Array:
+    """The next n rows of every stream, along a first axis."""
+    return streams[0].peek(n)[None] if len(streams) == 1 else np.stack([s.peek(n) for s in streams])
+
+
+def take_each(streams: Sequence[Stream[Row]], counts: Array) -> None:
+    """Move each stream on by its own number of rows."""
+    for stream, n in zip(streams, counts.tolist(), strict=True):
+        stream.take(n)

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from fedgym.core import checks
 from fedgym.core.checks import Array, Unchecked
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
 
 
-@storable
+@stored_as("Task")
 @dataclass(frozen=True, eq=False)
 class Task:
     """The public description of a problem. It stands in for an env where there is no simulator.

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
 
 import scipy.linalg  # noqa: F401 (loads SciPy's BLAS, so that the controller finds it)
@@ -11,15 +12,25 @@ from threadpoolctl import ThreadpoolController
 from fedgym.core.checks import require
 
 _controller = functools.cache(ThreadpoolController)
+_limited = ContextVar("limited", default=False)
 
 
-def one_thread() -> AbstractContextManager[object]:
-    """Limit BLAS to one thread.
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Limit BLAS to one thread. Inside another such limit, it costs next to nothing.
 
     Our matrices are too small to gain from more, NumPy's and SciPy's thread pools fight over
     the cores, and rounding would depend on how many cores there are.
     """
-    return _controller().limit(limits=1, user_api="blas")
+    if _limited.get():
+        yield
+        return
+    with _controller().limit(limits=1, user_api="blas"):
+        token = _limited.set(True)
+        try:
+            yield
+        finally:
+            _limited.reset(token)
 
 
 @contextmanager

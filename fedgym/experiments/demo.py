@@ -1,10 +1,11 @@
 """Eight agents that talk little, beside the same agents alone and with all data pooled."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB, Independent, Pooled
 from fedgym.experiments.figures import panels
@@ -19,7 +20,7 @@ N_AGENTS = 8
 class Problem(NamedTuple):
     title: str
     env: str
-    team: Any
+    team: type[AsyncNLinUCB | AsyncNLSVIUCB]
     functions: str
     episodes: int
 
@@ -31,13 +32,13 @@ PROBLEMS = (
 WAYS = ("together", "alone", "pooled")
 
 
-def demo(seed: int, quick: bool) -> tuple[pd.DataFrame, Any]:
+def demo(seed: int, quick: bool) -> tuple[pd.DataFrame, Figure]:
     """A table of the totals, and a figure."""
     calls = [(problem, way, seed, quick) for problem in PROBLEMS for way in WAYS]
     figure, axes = panels(2, 2, size=(4.4, 2.7))
     rows = []
     for (problem, way, *_), result in zip(calls, in_parallel(_play, calls), strict=True):
-        regret: Any = result.regret
+        regret = result.to_frame()["regret"].to_numpy()
         rows.append((problem.title, way, regret[-1], result.messages[-1], result.bytes[-1] / 1e6))
         top, bottom = axes[PROBLEMS.index(problem) :: 2]
         episodes = np.arange(1, len(result) + 1)

@@ -1,8 +1,9 @@
 """The paper's Table 1, measured: regret and messages on linear and nonlinear problems."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from fedgym.core.types import Keywords
 from fedgym.experiments.comparing import Comparison, compare
 from fedgym.experiments.running.sb3 import ALGORITHMS
 from fedgym.experiments.tuned import tuned_settings
@@ -14,7 +15,7 @@ class Family(NamedTuple):
     paper: str
     baselines: tuple[str, ...]
 
-    def agents(self, episodes: int) -> dict[str, tuple[str, dict[str, Any]]]:
+    def agents(self, episodes: int) -> dict[str, tuple[str, Keywords]]:
         """Each label's agent and its arguments, before tuning."""
         classes = ("linear", "quadratic")
         ours = {f"{self.paper}, {each}": (self.paper, {"functions": each}) for each in classes}

@@ -2,11 +2,11 @@
 
 import json
 from importlib import resources
-from typing import Any
 
 import gymnasium as gym
 
 from fedgym.core.task import Task
+from fedgym.core.types import Keywords
 from fedgym.envs.base import BatchEnv
 
 
@@ -20,6 +20,6 @@ def family_of(env: gym.Env) -> str | None:
     return "episodic" if task.horizon else "discounted"
 
 
-def tuned_settings(family: str | None, algorithm: str) -> dict[str, Any]:
+def tuned_settings(family: str | None, algorithm: str) -> Keywords:
     tuned = json.loads(resources.files(__package__).joinpath("tuned.json").read_bytes())
     return tuned.get(family, {}).get(algorithm, {})

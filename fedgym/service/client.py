@@ -1,21 +1,19 @@
 """An agent whose server is on another machine."""
 
 import contextlib
-import time
-import uuid
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from fedgym.agents.base import Agent, Step
+from fedgym.agents.federation.link import Counted
 from fedgym.core import checks
 from fedgym.core.checks import Array
+from fedgym.core.codec import Tree
 from fedgym.core.files import PathLike
-from fedgym.core.randomness import Stream, generator
 from fedgym.service import wire
 from fedgym.service.journal import Journal
-from fedgym.service.link import Link
-
-FIRST_PAUSE, LONGEST_PAUSE = 0.1, 30.0  # seconds between tries, doubling
+from fedgym.service.link import Connection, HttpLink
+from fedgym.service.outbox import JournalledOutbox
 
 
 def connect(
@@ -38,47 +36,46 @@ def connect(
         ca_file: The certificate to trust, for a server whose own is not publicly signed.
     """
     with contextlib.ExitStack() as opened:
-        link = opened.enter_context(contextlib.closing(Link(url, token, timeout, ca_file)))
+        connection = Connection(url, token, timeout, ca_file)
+        opened.callback(connection.close)
         folder = None if state is None else Path(state)
         journal = opened.enter_context(contextlib.closing(Journal(folder)))
-        agent = RemoteAgent(link, journal, seed, checks.integer("index", index, low=0))
+        agent = RemoteAgent(connection, journal, seed, checks.integer("index", index, low=0))
         opened.pop_all()
     return agent
 
 
 class RemoteAgent(Agent):
-    """The same client and trigger as in one process, with the network in the server's place.
+    """The same client as in one process, with an HTTP link and an outbox on disk.
 
     Attributes:
         site: The name that the token belongs to.
-        local: The team as one process would build it, of which only a client is used.
-        uploads: Those that have an id and no reply yet. They are sent again unchanged, so that
-            the server knows a retry.
+        algorithm: The server's team, which holds the settings and no data.
     """
 
-    def __init__(self, link: Link, journal: Journal, seed: int | None, index: int) -> None:
-        self.link, self.journal, self.closed = link, journal, False
-        self.about = self._meet()
-        self.local = wire.build(self.about)
-        super().__init__(self.local.task, 1, seed)
-        self.site, self.looks_ahead = self.about["site"], self.local.looks_ahead
-        self.client = client = self.local.clients[0]
-        client.ties = Stream(generator(self.seed, "ties", index))
-        self.pause = self.quiet_until = 0.0
+    why_no_network = "it already talks over a real one"
 
-        self.uploads = journal.read("upload")
+    def __init__(self, connection: Connection, journal: Journal, seed: int | None, index: int):
+        self.connection, self.journal, self.closed = connection, journal, False
+        about = self._meet()
+        self.algorithm = algorithm = wire.build(about)
+        super().__init__(algorithm.task, 1, seed)
+        self.site, self.looks_ahead = about["site"], algorithm.looks_ahead
+        self.link = HttpLink(connection, about["id"])
+        self.client = client = algorithm.new_client(
+            Counted(self.link, self.traffic), self.seed, index
+        )
+        client.outbox = JournalledOutbox(client.space, journal, about["id"], about["upload_limit"])
         for policy in journal.read("policy"):
             client.policy = policy
         if not client.joined:  # now, since `act` must not wait
-            with contextlib.suppress(ConnectionError):
-                client.policy = link.request("policy")
-                self.traffic.count(None, client.policy)
+            client.join()
         for client.step, *step in journal.read("step"):
             client.store(Step(*step))
         client.step = 0
 
     def __repr__(self) -> str:
-        return f"RemoteAgent(site={self.site!r}, url={self.link.url!r})"
+        return f"RemoteAgent(site={self.site!r}, url={self.connection.url!r})"
 
     def __enter__(self) -> Self:
         return self
@@ -93,15 +90,18 @@ class RemoteAgent(Agent):
     @property
     def unsent(self) -> int:
         """The samples that the server has not acknowledged."""
-        parts = [self.client.unsent(), *(upload["data"] for upload in self.uploads)]
-        return sum(part.samples for part in parts if part)
+        outbox = self.client.outbox
+        return outbox.samples + sum(each.data.samples for each in outbox.sealed if each.data)
 
     def close(self) -> None:
         """Upload what is left. If that fails it raises, keeps the data, and can be called again."""
         if self.closed:
             return
         try:
-            self._deliver()
+            self.link.quiet_until = 0.0
+            self.client.exchange()
+            if self.unsent and self.link.outage:
+                raise self.link.outage
         except (ConnectionError, PermissionError) as error:
             folder = self.journal.folder
             kept = f"in {folder} for the next connect" if folder else "in memory only"
@@ -114,15 +114,15 @@ class RemoteAgent(Agent):
         raise ValueError("the server keeps a connected agent's model: pass state= to connect")
 
     def _release(self) -> None:
-        self.link.close()
+        self.connection.close()
         self.journal.close()
         self.closed = True
 
-    def _meet(self) -> dict[str, Any]:
+    def _meet(self) -> dict[str, Tree]:
         """The server's description of the team, or the last one if the server is away."""
         known = next(iter(self.journal.read("team")), None)
         try:
-            about = self.link.request("team")
+            about = self.connection.request("team")
         except ConnectionError:
             if known is None:
                 raise
@@ -145,41 +145,21 @@ class RemoteAgent(Agent):
         client.stage_of(step.x)  # a step that will be refused must not reach the journal
         self.journal.append("step", (client.step, *step))
         client.store(step)
-        ended = step.terminated or step.truncated or not self.looks_ahead
-        due = ended and time.monotonic() >= self.quiet_until
-        if due and (self.uploads or self.local.trigger.fires(client)):
-            try:
-                self._deliver()
-                self.pause = 0.0
-            except ConnectionError:
-                self.pause = min(max(2 * self.pause, FIRST_PAUSE), LONGEST_PAUSE)
-                self.quiet_until = time.monotonic() + self.pause
-
-    def _deliver(self) -> None:
-        while self.uploads or self._seal():
-            policy = self.link.request("exchange", self.uploads[0])
-            self.journal.replace(upload=self.uploads[1:], policy=[policy])
-            self.traffic.count(self.uploads.pop(0)["data"], policy)
-            self.client.policy = policy
-
-    def _seal(self) -> bool:
-        """Turn the client's unsent data into uploads, if it has any."""
-        if unsent := self.client.unsent():
-            uploads = [
-                {"id": uuid.uuid4().hex, "server": self.about["id"], "data": piece}
-                for piece in wire.pieces(unsent, self.about["upload_limit"])
-            ]
-            self.journal.replace(step=[], upload=uploads)
-            self.uploads = uploads
-            self.client.clear()
-        return bool(unsent)
+        if step.terminated or step.truncated or not self.looks_ahead:
+            behind = bool(client.outbox.sealed)
+            client.end_episode()
+            if behind and not client.outbox.sealed:  # the server is back: send it all
+                client.exchange()
 
     def _reset(self, index: int) -> None:
         self.client.step = 0
 
     def _values(self, index: int | None, x: Array, steps: Array) -> Array:
-        return self.local._values(0, x, steps)
+        return self.algorithm.values_under(self.client.policy, x, steps)
+
+    def _probabilities(self, index: int, x: Array, legal: Array | None) -> Array:
+        return self.algorithm.chances_under(self.client.policy, x, self.client.step, legal)
 
     @property
     def _counts_steps(self) -> bool:
-        return self.local._counts_steps
+        return self.algorithm._counts_steps

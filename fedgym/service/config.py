@@ -1,19 +1,20 @@
 """team.toml: which algorithm to serve, and on what task."""
 
-import inspect
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from fedgym import registry
+from fedgym.agents.arguments import keywords_of
+from fedgym.agents.fitted.federation import Federation
 from fedgym.agents.functions import NAMED
 from fedgym.core import checks
 from fedgym.core.files import read_toml
 from fedgym.core.task import Task
+from fedgym.core.types import Keyword, Keywords
 
-SERVED = ("AsyncNLinUCB", "AsyncNLSVIUCB", "FedLinUCB", "AsyncCoopLSVIUCB")
 PROBLEM_KEYS: tuple[str, ...] = ("env", "env_args", "task")
 OBSERVATIONS = ("arm_dim", "n_features", "n_states")
 TASK_KEYS = ("n_actions", *OBSERVATIONS, "horizon", "reward_range", "discount", "input_norm")
@@ -22,20 +23,21 @@ TASK_KEYS = ("n_actions", *OBSERVATIONS, "horizon", "reward_range", "discount", 
 class Config(NamedTuple):
     agent: str
     task: Task
-    arguments: dict[str, Any]
-    problem: dict[str, Any]  # the env or the task, as the file gives it
+    arguments: Keywords
+    problem: Keywords  # the env or the task, as the file gives it
 
 
 def read_config(path: Path) -> Config:
     document = read_toml(path)
     cls = registry.agent_class(document.pop("agent", None))
-    if cls.__name__ not in SERVED:
+    if not issubclass(cls, Federation):
+        served = [k for k, each in registry.agent_classes().items() if issubclass(each, Federation)]
         raise ValueError(
             f"{cls.__name__} cannot be served: over a network a site starts every exchange, and "
-            f"acts on its last download in between. That fits {', '.join(SERVED)}"
+            f"acts on its last download in between. That fits {', '.join(served)}"
         )
     problem = {key: document.pop(key) for key in PROBLEM_KEYS if key in document}
-    accepted = list(inspect.signature(cls).parameters)[1:]
+    accepted = keywords_of(cls)
     checks.known_keys(str(path), document, ["agent", *PROBLEM_KEYS, "args", *accepted])
     nested = document.pop("args", {})
     checks.known_keys("args", nested, accepted)
@@ -48,6 +50,8 @@ def read_config(path: Path) -> Config:
             f"functions={functions!r} cannot be served: no code crosses the wire, so the class "
             f"must be one of {', '.join(NAMED)}"
         )
+    if "trigger" in arguments:
+        raise ValueError("a trigger is code, which cannot be served: set alpha in its place")
     if ("env" in problem) == ("task" in problem):
         raise ValueError(f'{path} must have either env = "..." or a table [task]')
     if "task" in problem:
@@ -60,7 +64,7 @@ def read_config(path: Path) -> Config:
     return Config(cls.__name__, Task.from_env(env), arguments, {"env": spec.id, "env_args": given})
 
 
-def _described(table: Any) -> Task:
+def _described(table: Keyword) -> Task:
     checks.known_keys("task", table, TASK_KEYS)
     rest = dict(table)
     n_actions = checks.integer("task.n_actions", rest.pop("n_actions", None), high=10**6)

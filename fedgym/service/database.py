@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
+from fedgym.core.codec import Tree
 from fedgym.service.storage import open_database
 
 FILE, VERSION = "server.sqlite", 1
@@ -66,7 +66,7 @@ class Database:
     def site_of(self, token: str) -> str | None:
         return self._value("SELECT name FROM sites WHERE token_hash = ?", _hash(token))
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> dict[str, Tree]:
         query = "SELECT name, samples, uploads, last_upload, token_hash FROM sites ORDER BY name"
         sites = {
             name: {"samples": n, "uploads": uploads, "last_upload": last, "revoked": not token}
@@ -104,7 +104,7 @@ class Database:
         rows = self.connection.execute("SELECT content FROM uploads ORDER BY number")
         return (content for (content,) in rows)
 
-    def _value(self, query: str, *values: Any) -> Any:
+    def _value(self, query: str, *values: str) -> Tree:
         return next(iter(self.connection.execute(query, values).fetchall()), (None,))[0]
 
 

@@ -1,8 +1,9 @@
 """What a site has not yet delivered, kept where its own crash cannot lose it."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+from fedgym.core.codec import Tree
 from fedgym.service import wire
 from fedgym.service.storage import open_database
 
@@ -28,16 +29,16 @@ class Journal:
         self.folder = folder
         self.connection = folder and open_database(folder / FILE, SCHEMA, VERSION, alone=True)
 
-    def read(self, kind: str) -> list[Any]:
+    def read(self, kind: str) -> list[Tree]:
         query = "SELECT content FROM entries WHERE kind = ? ORDER BY number"
         rows = self.connection.execute(query, (kind,)) if self.connection else ()
         return [wire.decode(content) for (content,) in rows]
 
-    def append(self, kind: str, entry: Any) -> None:
+    def append(self, kind: str, entry: Tree) -> None:
         """It survives the process at once, and a power cut after the next `replace`."""
         self._write("NORMAL", {}, {kind: [entry]})
 
-    def replace(self, **entries: list[Any]) -> None:
+    def replace(self, **entries: list[Tree]) -> None:
         """All these lists, or none of them."""
         self._write("FULL", entries, entries)
 
@@ -46,7 +47,9 @@ class Journal:
             self.connection.close()
         self.connection = None
 
-    def _write(self, synchronous: str, removed: Any, added: dict[str, list[Any]]) -> None:
+    def _write(
+        self, synchronous: str, removed: Iterable[str], added: dict[str, list[Tree]]
+    ) -> None:
         if not self.connection:
             return
         rows = [(kind, wire.encode(entry)) for kind, entries in added.items() for entry in entries]

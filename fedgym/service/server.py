@@ -4,13 +4,17 @@ import copy
 import itertools
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from fedgym import registry
-from fedgym.agents import checkpoints
-from fedgym.core.threads import one_thread
+from fedgym.agents import state
+from fedgym.agents.federation.link import Upload
+from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.federation import Federation
+from fedgym.core.codec import Tree
+from fedgym.core.task import Task
 from fedgym.service import wire
 from fedgym.service.config import Config
 from fedgym.service.database import Database
@@ -23,7 +27,7 @@ MERGED_AT_ONCE = 1024
 
 class DurableServer:
     def __init__(self, config: Config, folder: Path) -> None:
-        cls = registry.agent_class(config.agent)
+        cls = cast(type[Federation], registry.agent_class(config.agent))
         self.team = cls(config.task, **config.arguments)  # a bad file must leave no folder
         self.lock = open_database(folder / "server.lock", "", 1, alone=True)
         self.database = Database(folder)
@@ -32,7 +36,7 @@ class DurableServer:
             _check_same(first, config, folder)
             kept = {key: first["arguments"][key] for key in FIXED if key in first["arguments"]}
             self.team = cls(config.task, **config.arguments | kept)
-            checkpoints.restore(self.team.functions, first["functions"])
+            state.restore(self.team.functions, first["functions"])
         else:
             first = wire.describe(self.team) | {"problem": config.problem, "id": uuid.uuid4().hex}
             self.database.set_fact("team", wire.encode(first))
@@ -43,7 +47,7 @@ class DurableServer:
         self.server.policy = wire.decode(self.download)
         uploads = (wire.decode(content)["data"] for content in self.database.uploads())
         while batch := list(itertools.islice(uploads, MERGED_AT_ONCE)):
-            self.server.data = self.server.merged_with(*batch)
+            self.server.memory = self.server.memory.add("all", *batch)
 
     def welcome(self, site: str) -> bytes:
         about = {"id": self.id, "site": site, "upload_limit": self.limit}
@@ -51,19 +55,20 @@ class DurableServer:
 
     def exchange(self, site: str, content: bytes) -> bytes:
         """The download for an upload. A retry, or a ValueError, changes nothing."""
-        upload_id, data = self._opened(content)
-        if not self.database.holds(site, upload_id):
-            trial = copy.copy(self.server)
+        upload, samples = self._opened(content)
+        if not self.database.holds(site, upload.id):
+            trial = copy.copy(self.server)  # it takes the server's place once it is on disk
             try:
-                with one_thread(), np.errstate(over="raise", invalid="raise"):
-                    download = wire.encode(trial.exchange(data))
+                with np.errstate(over="raise", invalid="raise"):
+                    trial.receive(site, upload)
             except ArithmeticError as error:
                 raise ValueError(f"no finite model fits this upload: {error}") from error
-            self.database.store(site, upload_id, content, data.samples, download)
+            download = wire.encode(trial.reply(site, held_version=0))
+            self.database.store(site, upload.id, content, samples, download)
             self.server, self.download = trial, download
         return self.download
 
-    def _opened(self, content: bytes) -> tuple[str, Any]:
+    def _opened(self, content: bytes) -> tuple[Upload[Data], int]:
         match wire.decode(content):
             case {"id": str(upload_id), "server": str(server), "data": data}:
                 if server != self.id:
@@ -71,12 +76,12 @@ class DurableServer:
                 if not (upload_id.isascii() and 0 < len(upload_id) <= 64):
                     raise ValueError("id must be 1 to 64 ASCII characters")
                 wire.check_upload(data, self.team.space)
-                return upload_id, data
+                return Upload(upload_id, data), data.samples
         raise ValueError("an upload must be a dict of id, server and data")
 
 
-def _check_same(first: dict[str, Any], config: Config, folder: Path) -> None:
-    def plain(task: Any) -> tuple[Any, ...]:
+def _check_same(first: dict[str, Tree], config: Config, folder: Path) -> None:
+    def plain(task: Task) -> tuple[object, ...]:
         return task.observation_space, task.action_space, task.horizon
 
     given = {"functions": "linear", "discount": None} | config.arguments

@@ -1,19 +1,21 @@
 """What crosses the network, and the checks that an upload must pass."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from fedgym import registry
-from fedgym.agents import checkpoints
+from fedgym.agents import state
+from fedgym.agents.federation.link import Upload
 from fedgym.agents.federation.traffic import size_of
 from fedgym.agents.fitted.data import Data, Moments, Transitions
+from fedgym.agents.fitted.federation import Federation
 from fedgym.agents.fitted.layout import Arms
 from fedgym.agents.fitted.space import FunctionSpace
-from fedgym.agents.fitted.team import FrozenTeam
 from fedgym.core import codec
 from fedgym.core.checks import LARGEST
+from fedgym.core.codec import Tree
 
 FORMAT, VERSION = "fedgym message", 1
 MAX_UPLOAD = 64 * 2**20
@@ -21,30 +23,34 @@ MAX_COUNT = 10**9  # samples in one upload
 LARGEST_SUM = 1e150
 
 
-def encode(tree: Any) -> bytes:
+def encode(tree: Tree) -> bytes:
     return codec.encode(FORMAT, VERSION, tree)
 
 
-def decode(content: bytes) -> Any:
+def decode(content: bytes) -> Tree:
     return codec.decode(FORMAT, VERSION, content)
 
 
-def describe(team: FrozenTeam) -> dict[str, Any]:
+def describe(team: Federation) -> dict[str, Tree]:
     """All that a site needs to build the same client."""
     return {
         "agent": type(team).__name__,
         "task": team.task,
-        "arguments": team.arguments,
-        "functions": checkpoints.snapshot(team.functions),
+        "arguments": team.call.keywords | team.settled,
+        "functions": state.snapshot(team.functions),
     }
 
 
-def build(description: dict[str, Any]) -> FrozenTeam:
-    team = registry.agent_class(description["agent"])(
-        description["task"], **description["arguments"]
-    )
-    checkpoints.restore(team.functions, description["functions"])
+def build(description: dict[str, Tree]) -> Federation:
+    cls = cast(type[Federation], registry.agent_class(description["agent"]))
+    team = cls(description["task"], **description["arguments"])
+    state.restore(team.functions, description["functions"])
     return team
+
+
+def addressed(upload: Upload[Data], server_id: str) -> dict[str, Tree]:
+    """An upload as it is sent and journalled. Only the server that it names will take it."""
+    return {"id": upload.id, "server": server_id, "data": upload.data}
 
 
 def upload_limit(space: FunctionSpace) -> int:
@@ -63,7 +69,7 @@ def pieces(data: Data, limit: int) -> Iterator[Data]:
         yield data[start : start + rows]
 
 
-def check_upload(data: Any, space: FunctionSpace) -> None:
+def check_upload(data: Tree, space: FunctionSpace) -> None:
     if type(data) is Transitions:
         _check_transitions(data, space)
     elif type(data) is Moments and space.sums_up:
@@ -77,10 +83,10 @@ def check_upload(data: Any, space: FunctionSpace) -> None:
 
 
 def _check_transitions(data: Transitions, space: FunctionSpace) -> None:
+    """Errors name a column as the message does."""
     layout, n = space.layout, np.size(data.step)
 
-    def check_states(name: str, size: int) -> None:
-        values = getattr(data, name)
+    def check_states(name: str, values: Tree, size: int) -> None:
         if layout.n_states:
             return _check(name, values, (n,), np.int64, 0, layout.n_states - 1)
         _check(name, values, (n, size), np.float64)
@@ -93,15 +99,15 @@ def _check_transitions(data: Transitions, space: FunctionSpace) -> None:
     _check("action", data.action, (n,), np.int64, 0, layout.n_actions - 1)
     _check("count", data.count, (n,), np.float64, 1, MAX_COUNT)
     _check("reward", data.reward, (n,), np.float64, -LARGEST * MAX_COUNT, LARGEST * MAX_COUNT)
-    check_states("place", layout.row_size)
+    check_states("place", data.played, layout.row_size)
     if space.bandit:
-        if any(part is not None for part in (data.following, data.alive, data.legal)):
+        if any(part is not None for part in (data.next_state, data.continues, data.next_legal)):
             raise ValueError("following, alive and legal must be null for a bandit")
         return
-    check_states("following", len(layout.sizes))
-    _check("alive", data.alive, (n,), np.bool_)
-    if data.legal is not None:
-        _check("legal", data.legal, (n, layout.n_actions), np.bool_)
+    check_states("following", data.next_state, len(layout.sizes))
+    _check("alive", data.continues, (n,), np.bool_)
+    if data.next_legal is not None:
+        _check("legal", data.next_legal, (n, layout.n_actions), np.bool_)
 
 
 def _check_moments(data: Moments, space: FunctionSpace) -> None:
@@ -120,7 +126,12 @@ def _check_moments(data: Moments, space: FunctionSpace) -> None:
 
 
 def _check(
-    name: str, array: Any, shape: Any, dtype: Any, low: float = -LARGEST, high: float = LARGEST
+    name: str,
+    array: object,
+    shape: tuple[int, ...],
+    dtype: type,
+    low: float = -LARGEST,
+    high: float = LARGEST,
 ) -> None:
     if not isinstance(array, np.ndarray) or array.shape != shape or array.dtype != dtype:
         found = f"{array.dtype} {array.shape}" if isinstance(array, np.ndarray) else "no array"

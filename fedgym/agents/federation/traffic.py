@@ -1,14 +1,17 @@
 """Counting what is said."""
 
-import dataclasses
-from typing import Any
+import io
+import pickle
+import types
+from dataclasses import Field
+from typing import ClassVar
 
 import cloudpickle
 import numpy as np
 
 
 class Traffic:
-    """The one place that every message passes through.
+    """What a team has said so far.
 
     Attributes:
         exchanges: The paper's communication rounds; a round of all M agents counts M.
@@ -21,7 +24,7 @@ class Traffic:
     def __init__(self) -> None:
         self.exchanges = self.messages = self.bytes = 0
 
-    def count(self, *messages: Any, times: int = 1) -> None:
+    def count(self, *messages: object, times: int = 1) -> None:
         """One agent's exchange with the server, made of these messages, or several like it."""
         self.exchanges += times
         self.messages += times * len(messages)
@@ -34,23 +37,43 @@ class Traffic:
 class Record:
     """A frozen dataclass whose arrays are read-only, so that it can be shared and not copied."""
 
+    __dataclass_fields__: ClassVar[dict[str, Field[object]]]
+
     def __post_init__(self) -> None:
         for value in vars(self).values():
             if isinstance(value, np.ndarray):
                 value.setflags(write=False)
 
 
-def size_of(message: Any) -> int:
+def size_of(message: object) -> int:
     """The bytes of the arrays in a message."""
     if isinstance(message, np.ndarray):
         return message.nbytes
-    if isinstance(message, tuple | list):
-        return sum(map(size_of, message))
-    if isinstance(message, Record) and dataclasses.is_dataclass(message):
-        return sum(size_of(getattr(message, name)) for name in message.__dataclass_fields__)
-    if message is None or isinstance(message, int | float):
+    if message is None or isinstance(message, (int, float)):
         return 0
-    # A user's fitted model can be anything, but pickling it hands over every array it holds.
-    arrays: list[Any] = []
-    cloudpickle.dumps(message, protocol=5, buffer_callback=arrays.append)
+    if isinstance(message, (tuple, list)):
+        return sum(map(size_of, message))
+    if isinstance(message, Record):
+        return sum([size_of(getattr(message, name)) for name in message.__dataclass_fields__])
+    return _reachable_bytes(message)
+
+
+def _reachable_bytes(model: object) -> int:
+    """A user's fitted model can be anything, but pickling it hands over every array it holds."""
+    arrays: list[pickle.PickleBuffer] = []
+    _Measuring(io.BytesIO(), protocol=5, buffer_callback=arrays.append).dump(model)
     return sum(memoryview(array).nbytes for array in arrays)
+
+
+class _Measuring(cloudpickle.Pickler):
+    """It passes over what cannot be pickled, such as a lock: nothing will read its output."""
+
+    def reducer_override(self, thing: object) -> object:
+        try:
+            reduced = super().reducer_override(thing)
+            if reduced is not NotImplemented or isinstance(thing, type | types.FunctionType):
+                return reduced
+            special = self.dispatch_table.get(type(thing))
+            return special(thing) if special else thing.__reduce_ex__(5)
+        except Exception:  # each library has an error of its own for this
+            return tuple, ()

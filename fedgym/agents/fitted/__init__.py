@@ -1,1 +1,1 @@
-"""Agents that act on functions which a server fits: Algorithms 1 and 2, and their relatives."""
+"""Teams that fit a function class to their data. Read client.py, then planning.py."""

@@ -4,25 +4,29 @@ ratio = det(A + ΔA)/det(A), with ΔA the Gram matrix of the data not yet upload
 """
 
 import math
-from typing import Any
 
-from fedgym.agents.base import arguments_of
-from fedgym.agents.fitted.algorithms import Beta
+from fedgym.agents.exploration.ties import TOLERANCE
 from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.federation import Federation
 from fedgym.agents.fitted.live import LiveTeam, SharingTeam
-from fedgym.agents.fitted.policy import TOLERANCE
-from fedgym.agents.fitted.team import FrozenTeam
+from fedgym.agents.fitted.settings import Alpha, Beta, Settings
 from fedgym.agents.fitted.triggers import DeterminantTrigger
 from fedgym.core import checks
+from fedgym.core.task import Problem
 
 
 class LSVIUCB(LiveTeam):
     """Least-squares value iteration with optimism (Jin et al. 2020): it refits every episode."""
 
     def __init__(
-        self, env: Any, *, beta: Beta = None, ridge: float | None = None, seed: int | None = None
+        self,
+        env: Problem,
+        *,
+        beta: Beta = None,
+        ridge: float | None = None,
+        seed: int | None = None,
     ) -> None:
-        super().__init__(n_agents=1, **arguments_of(locals()))
+        super().__init__(env, 1, seed, Settings(beta=beta, ridge=ridge))
 
 
 class LinUCB(LSVIUCB):
@@ -31,7 +35,7 @@ class LinUCB(LSVIUCB):
     bandit = True
 
 
-class AsyncCoopLSVIUCB(FrozenTeam):
+class AsyncCoopLSVIUCB(Federation):
     """Min et al. 2023.
 
     Act    on a frozen Q
@@ -42,16 +46,19 @@ class AsyncCoopLSVIUCB(FrozenTeam):
 
     def __init__(
         self,
-        env: Any,
+        env: Problem,
         *,
         n_agents: int = 1,
-        alpha: float | str | None = None,
+        alpha: Alpha = None,
         beta: Beta = None,
         ridge: float | None = None,
         download_on_join: bool = False,
         seed: int | None = None,
     ) -> None:
-        super().__init__(**arguments_of(locals()))
+        super().__init__(
+            env, n_agents=n_agents, alpha=alpha, beta=beta, ridge=ridge,
+            download_on_join=download_on_join, seed=seed,
+        )  # fmt: skip
 
 
 class FedLinUCB(AsyncCoopLSVIUCB):
@@ -76,21 +83,21 @@ class AsyncLinUCB(SharingTeam):
     """
 
     bandit = True
-    saved = (*SharingTeam.saved, "lacks")
+    saved = ("lacks",)
 
     def __init__(
         self,
-        env: Any,
+        env: Problem,
         *,
         n_agents: int = 1,
-        alpha: float | str | None = None,
+        alpha: Alpha = None,
         gamma_up: float | None = None,
         gamma_down: float | None = None,
         beta: Beta = None,
         ridge: float | None = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(**arguments_of(locals()))
+        super().__init__(env, n_agents, seed, Settings(alpha=alpha, beta=beta, ridge=ridge))
         self.log_up, self.log_down = (
             math.log(1 + self.alpha if gamma is None else checks.number(name, gamma, 1, ends="[]"))
             + TOLERANCE
@@ -98,18 +105,18 @@ class AsyncLinUCB(SharingTeam):
         )
         self.lacks: list[Data | None] = [None] * self.n_agents
 
-    def _share(self, index: int, episode: Data) -> None:
-        if self._log_ratio(index, episode) <= self.log_up:
+    def _share(self, index: int) -> None:
+        own = self.unshared[index]
+        if own.log_ratio() <= self.log_up or not (upload := own.take()):
             return
-        upload = self.outboxes[index].unsent() or episode
-        self.hub.exchange(upload)
-        self.outboxes[index].receive(self.servers[index].policy)
+        self.hub.learn(index, upload)
         self.traffic.count(upload)
-        for other, outbox in enumerate(self.outboxes):
+        own.policy = self.servers[index].policy
+        for other, unshared in enumerate(self.unshared):
             if other != index:
                 parts = [part for part in (self.lacks[other], upload) if part]
-                lacking = self.lacks[other] = self.space.combine(parts)
-                if self.space.log_ratios(outbox.policy, lacking).max() > self.log_down:
+                lacking = self.lacks[other] = self.hub.memory.pack(parts)
+                if unshared.log_ratio(lacking) > self.log_down:
                     self._download(other)
                     self.traffic.count(lacking)
                     self.lacks[other] = None
@@ -129,7 +136,7 @@ class CoopLSVI(SharingTeam):
 
     def __init__(
         self,
-        env: Any,
+        env: Problem,
         *,
         n_agents: int = 1,
         threshold: float | None = None,
@@ -138,14 +145,16 @@ class CoopLSVI(SharingTeam):
         ridge: float | None = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(**arguments_of(locals()))
+        settings = Settings(beta=beta, ridge=ridge, total_episodes=total_episodes)
+        super().__init__(env, n_agents, seed, settings)
         if threshold is None:
             m, d = self.n_agents, self.space.n_features * self.space.layout.heads
             threshold = total_episodes / m * math.log(total_episodes) / (d * m)
         self.threshold = checks.number("threshold", threshold, ends="[]")
 
-    def _share(self, index: int, episode: Data) -> None:
-        if self._log_ratio(index, episode) * self.outboxes[index].episodes > self.threshold:
+    def _share(self, index: int) -> None:
+        own = self.unshared[index]
+        if own.episodes * own.log_ratio() > self.threshold:
             self._synchronise()
 
 

@@ -1,94 +1,121 @@
-"""A client: it acts on its last download and keeps what it has not yet uploaded."""
+"""An agent's side of Algorithms 1 and 2: act, store, trigger, exchange."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedgym.agents.base import Step
-from fedgym.agents.fitted.data import Data, Transitions
-from fedgym.agents.fitted.policy import Policy, best_action, best_actions
-from fedgym.agents.fitted.space import FunctionSpace
-from fedgym.core.checks import Array
+from fedgym.agents.fitted.outbox import Outbox, Row
+from fedgym.agents.fitted.scores import Scores
 from fedgym.core.randomness import Stream
+from fedgym.core.threads import one_thread
 
-MAX_ROWS = 256  # single steps are packed into arrays this many at a time
+if TYPE_CHECKING:
+    from fedgym.agents.base import Step
+    from fedgym.agents.federation.link import Link
+    from fedgym.agents.fitted.block import Block
+    from fedgym.agents.fitted.data import Data
+    from fedgym.agents.fitted.planner import Planner
+    from fedgym.agents.fitted.policy import Policy
+    from fedgym.agents.fitted.triggers import Trigger
+    from fedgym.core.checks import Array
 
 
 class Client:
-    """It holds no reference to the server.
+    """It acts on its last download, and knows the server only through its link.
 
     Attributes:
-        spent: Σ width² of the unsent data, per step: the left side of eqs. 4 and 8.
-        episodes: How many have ended since the last download.
+        spent: Σ width² since its last exchange, per step: the left side of eqs. 4 and 8.
+        episodes: How many have ended since then.
+        joined: False while it has yet to ask for the policy before its first action.
     """
 
-    saved = ("policy", "ties", "rows", "parts", "spent", "episodes", "step", "joined")
-    rows: list[tuple[Any, ...]]
-    parts: list[Data]
-    _scored: tuple[Any, ...]  # what `act` last saw and worked out, which `store` needs again
+    saved = ("policy", "random", "outbox", "spent", "episodes", "step", "joined")
+    stored_as = {"random": "ties"}  # noqa: RUF012
 
-    def __init__(self, space: FunctionSpace, policy: Policy, rng: np.random.Generator) -> None:
-        self.space, self.policy, self.ties = space, policy, Stream(rng)
-        self.step, self.joined = 0, False
-        self.clear()
-
-    def choose(
-        self, step: int, states: Array, legal: Array | None, uniforms: Array
-    ) -> tuple[Array, Array]:
-        """argmax of fit + β·width at each of many states, and those actions' widths."""
-        values, widths = self.space.score_contenders(self.policy, step, states, legal)
-        actions = best_actions(values + self.policy.beta * widths, legal, uniforms)
-        return actions, widths[np.arange(len(actions)), actions]
+    def __init__(
+        self, planner: Planner, trigger: Trigger, link: Link[Data, Policy], rng: np.random.Generator
+    ) -> None:
+        self.space, self.exploration = planner.space, planner.exploration
+        self.trigger, self.link, self.random = trigger, link, Stream(rng)
+        self.policy, self.outbox = planner.first_policy, Outbox(self.space)
+        self.spent, self.episodes = np.zeros(self.space.n_stages), 0
+        self.step, self.joined = 0, True
+        self._last: tuple[Array | None, int, Scores | None] = None, 0, None
 
     def act(self, x: Array, legal: Array | None) -> int:
-        """The same argmax at one observation."""
-        step, states = self.stage_of(x), self.space.layout.states(x[None])
-        values, widths = self.space.score(self.policy, step, states)
-        self._scored = x, step, self.policy, states, widths
-        return best_action(values + self.policy.beta * widths, legal, self.ties.next())
+        """Line 6 of Algorithm 1, and line 7 of Algorithm 2."""
+        if not self.joined:
+            self.join()
+        scores = self._scores(x)
+        self._last = x, self.step, scores  # `store` is nearly always given the same
+        return self.exploration.act(scores, legal, self.random)
 
     def store(self, seen: Step) -> None:
-        layout, step = self.space.layout, self.stage_of(seen.x)
-        x, scored_step, policy, states, widths = self._scored
-        if x is not seen.x or scored_step != step or policy is not self.policy:
-            states = layout.states(seen.x[None])
-            widths = self.space.score(self.policy, step, states)[1]
-        row: tuple[Any, ...] = step, layout.place(states, seen.action), seen.action, seen.reward
+        """Keep a step for the next upload, and add its width² to what is spent."""
+        layout, (x, step, scores) = self.space.layout, self._last
+        if not (scores and x is seen.x and step == self.step and scores.policy is self.policy):
+            scores = self._scores(seen.x)
+        played = layout.played_once(scores.states, seen.action)
+        row: Row = scores.step, played, seen.action, seen.reward
         if seen.next_x is not None:
             row += layout.states(seen.next_x[None])[0], not seen.terminated, seen.next_legal
-        self.rows.append(row)
-        self.spent[step] += widths.item(seen.action) ** 2
+        self.spent[scores.step] += scores.widths.item(seen.action) ** 2
+        self.outbox.append(row)
         self.step = 0 if seen.terminated or seen.truncated else self.step + 1
-        if len(self.rows) == MAX_ROWS:
-            self._pack()
 
-    def keep(self, data: Data) -> None:
-        """Hold more unsent data."""
-        self._pack()
-        self.parts.append(data)
-        # Combining only when the rows have doubled keeps both its cost and the memory in bounds.
-        first, *rest = (len(part.count) for part in self.parts)
-        if sum(rest) >= max(first, MAX_ROWS):
-            self.parts = [self.space.combine(self.parts)]
+    def end_episode(self) -> None:
+        """Talk if the trigger fires (eqs. 4 and 8), unless a reply is still awaited."""
+        self.episodes += 1
+        if self.deliver() and self.trigger.fires(self):
+            self.exchange()
 
-    def unsent(self) -> Data | None:
-        self._pack()
-        if self.parts:
-            self.parts = [self.space.combine(self.parts)]
-        return self.parts[0] if self.parts else None
+    def exchange(self) -> None:
+        """Upload all that is unsent, and download the new policy."""
+        with one_thread():
+            self.outbox.seal()
+            self.deliver()
+        self.spent, self.episodes = np.zeros(self.space.n_stages), 0
 
-    def receive(self, download: Policy) -> None:
-        """The server has all that was unsent, and this came back."""
-        self.policy = download
-        self.clear()
+    def join(self) -> None:
+        """Download, with nothing to upload."""
+        self.joined = True
+        self.outbox.ask()
+        self.deliver()
 
-    def clear(self) -> None:
-        self.rows, self.parts = [], []
-        self.spent = np.zeros(self.space.n_stages)
-        self.episodes = 0
-        self._scored = (None,) * 5
+    def deliver(self) -> bool:
+        """Send what is sealed, and say whether all of it has been answered."""
+        while self.outbox.sealed:
+            try:
+                download = self.link.exchange(self.outbox.sealed[0], self.policy.version)
+            except Exception:
+                self.outbox.take_back()
+                raise
+            if download is None:
+                return False
+            self.outbox.acknowledge(download)
+            self.policy, self._last = download, (None, 0, None)
+        return True
+
+    @property
+    def can_play_blocks(self) -> bool:
+        """Whether its next episodes depend on nothing but the policy that it holds."""
+        quiet = getattr(self.trigger, "quiet_below", 0) > 0
+        return quiet and self.exploration.stateless and not self.outbox.sealed
+
+    def store_block(self, block: Block) -> int:
+        """Keep a block's episodes up to the first after which the trigger may fire: how many."""
+        block.spent[0] += self.spent
+        spent = block.spent.cumsum(axis=0)
+        kept = min(len(spent), int(spent.max(axis=1).searchsorted(self.trigger.quiet_below)) + 1)
+        self.outbox.keep(block.transitions(kept))
+        self.spent, self.episodes = spent[kept - 1], self.episodes + kept
+        self.random.take(block.uniforms[:kept].size)
+        return kept
 
     def stage_of(self, x: Array) -> int:
+        """Which of the policy's stages serves this observation."""
         horizon = self.space.n_stages
         if horizon == 1:
             return 0
@@ -100,12 +127,5 @@ class Client:
             )
         return int(step)
 
-    def _pack(self) -> None:
-        if self.rows:
-            columns: list[Any] = list(zip(*self.rows, strict=True))
-            masks = columns.pop() if not self.space.bandit else ()
-            if any(mask is not None for mask in masks):
-                every = np.ones(self.space.layout.n_actions, bool)
-                columns.append([every if mask is None else mask for mask in masks])
-            self.rows = []
-            self.keep(Transitions.of(*map(np.array, columns)))
+    def _scores(self, x: Array) -> Scores:
+        return Scores(self.space, self.policy, self.stage_of(x), self.space.layout.states(x[None]))

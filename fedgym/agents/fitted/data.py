@@ -1,46 +1,50 @@
 """What agents upload and the server keeps: the sets Z of the paper."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from fedgym.agents.federation.traffic import Record
 from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
+
+Selection = slice | Array  # of rows
 
 
-@storable
+@stored_as(
+    "Transitions", played="place", next_state="following", continues="alive", next_legal="legal"
+)
 @dataclass(frozen=True, eq=False)
 class Transitions(Record):
     """Rows of experience. A bandit's have no last three columns."""
 
     reward_range: Array  # the lowest and highest reward among them
     step: Array
-    place: Array
+    played: Array  # the state; where arms are vectors, only the played one
     action: Array
     reward: Array  # summed over the row's repeats
     count: Array
-    following: Array | None = None
-    alive: Array | None = None  # whether `following` has a future
-    legal: Array | None = None  # [n, A] at `following`; None if all actions are
+    next_state: Array | None = None
+    continues: Array | None = None  # whether `next_state` has a future
+    next_legal: Array | None = None  # [n, A]; None if all actions are
 
     @classmethod
-    def of(cls, step: Array, place: Array, action: Array, reward: Array, *rest: Any) -> Any:
+    def of(cls, step: Array, played: Array, action: Array, reward: Array, *ahead: Array) -> Self:
         seen = np.array([reward.min(), reward.max()])
-        return cls(seen, step, place, action, reward, np.ones(len(step)), *rest)
+        return cls(seen, step, played, action, reward, np.ones(len(step)), *ahead)
 
     @property
     def samples(self) -> int:
         return int(self.count.sum())
 
-    def columns(self) -> list[Any]:
-        return list(vars(self).values())[1:]
+    def columns(self) -> dict[str, Array]:
+        _, *named = vars(self).items()
+        return {name: column for name, column in named if column is not None}
 
-    def __getitem__(self, rows: Any) -> "Transitions":
-        columns: list[Any] = [c if c is None else c[rows] for c in self.columns()]
-        return Transitions(self.reward_range, *columns)
+    def __getitem__(self, rows: Selection) -> "Transitions":
+        return Transitions(self.reward_range, *[each[rows] for each in self.columns().values()])
 
     def by_step(self, horizon: int) -> list["Transitions"]:
         if horizon == 1:
@@ -53,17 +57,18 @@ class Transitions(Record):
 
     def merged(self, n_states: int, n_actions: int) -> "Transitions":
         """Where states are numbers: repeats as counts, in order of step, state and action."""
-        keys = (self.step * n_states + self.place) * n_actions + self.action
-        if self.following is not None:
-            keys = (keys * n_states + self.following) * 2 + self.alive
-        order = np.argsort(keys, kind="stable")
-        starts = run_starts(keys[order])
-        step, place, action, _, _, *rest = self[order[starts]].columns()
+        keys = [(self.step * n_states + self.played) * n_actions + self.action]
+        if self.next_state is not None:
+            keys[0] = (keys[0] * n_states + self.next_state) * 2 + self.continues
+        if self.next_legal is not None:  # one state may come with different masks
+            keys += list(np.packbits(self.next_legal, axis=1).T)
+        order = np.lexsort(keys[::-1])
+        starts = run_starts(*(key[order] for key in keys))
         reward, count = (np.add.reduceat(c[order], starts) for c in (self.reward, self.count))
-        return Transitions(self.reward_range, step, place, action, reward, count, *rest)
+        return replace(self[order[starts]], reward=reward, count=count)
 
 
-@storable
+@stored_as("Moments")
 @dataclass(frozen=True, eq=False)
 class Moments(Record):
     """Σ φφᵀ, Σ φr and the count, per head. They are all that a bandit's ridge fit needs."""
@@ -72,6 +77,15 @@ class Moments(Record):
     grams: tuple[Array, ...]
     moments: tuple[Array, ...]
     count: Array
+
+    @classmethod
+    def total(cls, parts: Sequence["Moments"]) -> Self:
+        return cls(
+            rewards_seen(parts),
+            tuple(map(_total, zip(*(part.grams for part in parts), strict=True))),
+            tuple(map(_total, zip(*(part.moments for part in parts), strict=True))),
+            _total([part.count for part in parts]),
+        )
 
     @property
     def samples(self) -> int:
@@ -84,16 +98,12 @@ Data = Transitions | Moments
 def concatenated(parts: Sequence[Transitions]) -> Transitions:
     if len(parts) == 1:
         return parts[0]
-    *columns, masks = zip(*(part.columns() for part in parts), strict=True)
-    joined: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
-    widths = [mask.shape[1] for mask in masks if mask is not None]
-    if widths:
-        filled = [
-            np.ones((len(part.step), widths[0]), bool) if part.legal is None else part.legal
-            for part in parts
-        ]
-        joined.append(np.concatenate(filled))
-    return Transitions(rewards_seen(parts), *joined)
+    tables = [part.columns() for part in parts]
+    if masks := [part.next_legal for part in parts if part.next_legal is not None]:
+        for table in tables:
+            table.setdefault("next_legal", np.ones((len(table["step"]), masks[0].shape[1]), bool))
+    joined = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    return Transitions(rewards_seen(parts), **joined)
 
 
 def rewards_seen(parts: Sequence[Data]) -> Array:
@@ -101,8 +111,16 @@ def rewards_seen(parts: Sequence[Data]) -> Array:
     return np.array([min(lows), max(highs)])
 
 
-def run_starts(keys: Array) -> Array:
-    """Where each run of equal keys begins."""
-    fresh = np.ones(len(keys), bool)
-    np.not_equal(keys[1:], keys[:-1], out=fresh[1:])
+def run_starts(*keys: Array) -> Array:
+    """Where each run of rows begins that are equal in all keys."""
+    fresh = np.zeros(len(keys[0]), bool)
+    fresh[:1] = True
+    for key in keys:
+        fresh[1:] |= key[1:] != key[:-1]
     return fresh.nonzero()[0]
+
+
+def _total(arrays: Sequence[Array]) -> Array:
+    """Their sum. The broadcast zeros of a head with no rows cost no copy."""
+    filled = [array for array in arrays if any(array.strides)] or arrays[:1]
+    return sum(filled[1:], filled[0])

@@ -10,13 +10,13 @@ from gymnasium import spaces
 from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions import FunctionClass
 from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
 from fedgym.core.observations import Encoder, count_states, state_number
 
 OUTLIER = 3.0  # standard scores beyond this are clipped, where a task says that they are such
 
 
-@storable
+@stored_as("Scaling")
 @dataclass(frozen=True, eq=False)
 class Scaling(Record):
     """Brings inputs to a length of about 1."""
@@ -33,8 +33,7 @@ class Scaling(Record):
 class Layout:
     """A state is an observation less its clock: a number if there are finitely many, else a row.
 
-    A place is what must be kept of a state once an action is played there. Here one function
-    serves all actions, and the inputs of n states are [n·A, d].
+    Here one function serves all actions, and the inputs of n states are [n·A, d].
     """
 
     heads = 1
@@ -53,20 +52,21 @@ class Layout:
         rows = x[:, 1:] if self.first else x
         return state_number(rows, self.sizes) if self.n_states else rows
 
-    def places(self, states: Array, actions: Array) -> Array:
+    def played(self, states: Array, actions: Array) -> Array:
+        """What has to be kept of states once these actions are played there."""
         return states
 
-    def place(self, states: Array, action: int) -> Array:
-        """`places` for a batch of one, less its first axis."""
+    def played_once(self, states: Array, action: int) -> Array:
+        """`played` for a batch of one, less its first axis."""
         return states[0]
 
     def inputs(self, states: Array) -> Array:
         actions = np.tile(np.arange(self.n_actions), len(states))
-        return self.played(states.repeat(self.n_actions, axis=0), actions)
+        return self.inputs_of(states.repeat(self.n_actions, axis=0), actions)
 
-    def played(self, places: Array, actions: Array) -> Array:
+    def inputs_of(self, played: Array, actions: Array) -> Array:
         """The inputs [n, d] of pairs."""
-        return np.column_stack([self.rows(places), actions])
+        return np.column_stack([self.rows(played), actions])
 
     def rows(self, states: Array) -> Array:
         if self.n_states:
@@ -108,17 +108,17 @@ class Arms(Layout):
         self.n_states = None
         self.radius = self.task.input_norm or math.sqrt(dim) * _largest(encoder).max()
 
-    def places(self, states: Array, actions: Array) -> Array:
+    def played(self, states: Array, actions: Array) -> Array:
         return self.inputs(states).take(np.arange(len(states)) * self.n_actions + actions, axis=0)
 
-    def place(self, states: Array, action: int) -> Array:
+    def played_once(self, states: Array, action: int) -> Array:
         return states[0, action * self.dim : (action + 1) * self.dim].copy()
 
     def inputs(self, states: Array) -> Array:
         return states.reshape(-1, self.dim)
 
-    def played(self, places: Array, actions: Array) -> Array:
-        return places
+    def inputs_of(self, played: Array, actions: Array) -> Array:
+        return played
 
 
 class Lookup(Layout):
@@ -135,8 +135,8 @@ class Lookup(Layout):
     def inputs(self, states: Array) -> Array:
         return self.table[states].reshape(-1, self.dim)
 
-    def played(self, places: Array, actions: Array) -> Array:
-        return self.table[places, actions]
+    def inputs_of(self, played: Array, actions: Array) -> Array:
+        return self.table[played, actions]
 
 
 class Pairs(Layout):
@@ -149,8 +149,8 @@ class Pairs(Layout):
     def states(self, x: Array) -> Array:
         return np.zeros(len(x), np.int64) if self.blind else super().states(x)
 
-    def played(self, places: Array, actions: Array) -> Array:
-        return (places * self.n_actions + actions)[:, None]
+    def inputs_of(self, played: Array, actions: Array) -> Array:
+        return (played * self.n_actions + actions)[:, None]
 
 
 class Contexts(Layout):
@@ -178,8 +178,8 @@ class Contexts(Layout):
             inputs[:, -1] = 1
         return inputs
 
-    def played(self, places: Array, actions: Array) -> Array:
-        return self.inputs(places)
+    def inputs_of(self, played: Array, actions: Array) -> Array:
+        return self.inputs(played)
 
     @property
     def measured(self) -> Array:

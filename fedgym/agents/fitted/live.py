@@ -1,70 +1,89 @@
 """Teams whose agents also learn from their own data between exchanges."""
 
-from typing import Any
+from abc import abstractmethod
 
-from fedgym.agents.fitted.client import Client
 from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.outbox import Outbox
+from fedgym.agents.fitted.planner import Planner
+from fedgym.agents.fitted.references import OwnServers
 from fedgym.agents.fitted.server import Server
-from fedgym.agents.fitted.team import Team
-from fedgym.core.randomness import generator
+from fedgym.agents.fitted.settings import Settings
+from fedgym.agents.fitted.triggers import WidthTrigger, log_ratios
+from fedgym.core.task import Problem
 from fedgym.core.threads import one_thread
 
 
-class LiveTeam(Team):
-    """Each agent has a server of its own, `servers[m]`, which refits after every episode."""
+class LiveTeam(OwnServers):
+    """Each agent refits after every episode."""
 
-    def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
-        super().__init__(env, n_agents, seed, **arguments)
-        self.servers = [Server(self.planner, client.policy) for client in self.clients]
+    def __init__(self, env: Problem, n_agents: int, seed: int | None, settings: Settings) -> None:
+        super().__init__(env, n_agents, seed, settings)
+        self.trigger = WidthTrigger(0.0)
 
-    def _end_episode(self, index: int) -> None:
-        client = self.clients[index]
-        if episode := client.unsent():
-            with one_thread():
-                client.receive(self.servers[index].exchange(episode))
-                self._share(index, episode)
 
-    def _share(self, index: int, episode: Data) -> None:
-        """Decide whether to talk. By default, never."""
+class Unshared:
+    """An agent's episodes that the hub lacks, and the policy of all else that the agent knows."""
+
+    saved = ("policy", "outbox", "episodes")
+
+    def __init__(self, planner: Planner) -> None:
+        self.policy, self.outbox, self.episodes = planner.first_policy, Outbox(planner.space), 0
+
+    def add(self, episode: Data) -> None:
+        self.outbox.keep(episode)
+        self.episodes += 1
+
+    def take(self) -> Data | None:
+        data = self.outbox.unsent()
+        self.outbox.clear()
+        self.episodes = 0
+        return data
+
+    def log_ratio(self, data: Data | None = None) -> float:
+        """The largest log det(A + ΔA)/det(A) over the steps; by default ΔA is its own episodes'."""
+        data = data or self.outbox.unsent()
+        return log_ratios(self.outbox.space, self.policy, data).max() if data else 0.0
 
 
 class SharingTeam(LiveTeam):
-    """Live agents and a hub, which sends back its data for them to add their own to.
+    """Live agents and a hub, which sends them its data, unasked, to add their own to."""
 
-    `outboxes[m]` holds what m has not uploaded, and the policy of all else that m knows.
-    """
+    saved: tuple[str, ...] = ("hub", "unshared")
+    stored_as = {"unshared": "outboxes"}  # noqa: RUF012
+    why_no_network = "its server sends data to agents that did not ask"
 
-    saved = (*LiveTeam.saved, "hub", "outboxes")
+    def __init__(self, env: Problem, n_agents: int, seed: int | None, settings: Settings) -> None:
+        super().__init__(env, n_agents, seed, settings)
+        self.hub = Server(self.planner)
+        self.unshared = [Unshared(self.planner) for _ in range(self.n_agents)]
 
-    def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
-        super().__init__(env, n_agents, seed, **arguments)
-        first = self.servers[0].policy
-        self.hub = Server(self.planner, first)
-        self.outboxes = [Client(self.space, first, generator(0, "unused")) for _ in self.clients]
+    @abstractmethod
+    def _share(self, index: int) -> None:
+        """Decide whether to talk, now that this agent has one more unshared episode."""
 
     @property
     def server(self) -> Server:
         return self.hub
 
-    def _log_ratio(self, index: int, episode: Data) -> float:
-        """Add an episode to the outbox: the largest log det(A + ΔA)/det(A) over the steps."""
-        outbox = self.outboxes[index]
-        outbox.keep(episode)
-        outbox.episodes += 1
-        return self.space.log_ratios(outbox.policy, outbox.unsent() or episode).max()
+    def _end_episode(self, index: int) -> None:
+        with one_thread():
+            episode = self.clients[index].outbox.unsent()
+            super()._end_episode(index)
+            if episode:
+                self.unshared[index].add(episode)
+                self._share(index)
 
     def _download(self, index: int) -> None:
-        own, outbox = self.servers[index], self.outboxes[index]
-        own.data, own.policy, outbox.policy = self.hub.data, self.hub.policy, self.hub.policy
-        if unsent := outbox.unsent():
-            own.exchange(unsent)
+        own, unshared = self.servers[index], self.unshared[index]
+        own.memory, own.policy, unshared.policy = self.hub.memory, self.hub.policy, self.hub.policy
+        if unsent := unshared.outbox.unsent():
+            own.learn(index, unsent)
         self.clients[index].policy = own.policy
 
     def _synchronise(self) -> None:
         """Everyone uploads, and everyone downloads."""
-        uploads = [outbox.unsent() for outbox in self.outboxes]
-        self.hub.exchange(self.space.combine([upload for upload in uploads if upload]))
+        uploads = [unshared.take() for unshared in self.unshared]
+        self.hub.learn("all", self.hub.memory.pack([upload for upload in uploads if upload]))
         for index, upload in enumerate(uploads):
-            self.outboxes[index].clear()
             self._download(index)
-            self.traffic.count(upload, self.hub.data)
+            self.traffic.count(upload, self.hub.memory.data)

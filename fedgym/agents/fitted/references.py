@@ -1,57 +1,73 @@
 """The two ends between which a cooperative algorithm lies: never sharing, and sharing all."""
 
-from typing import Any
+from functools import cached_property
 
-from fedgym.agents.base import arguments_of
-from fedgym.agents.fitted.algorithms import Beta
+from fedgym.agents.federation.link import Counted, Direct, Link
+from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.server import Server
-from fedgym.agents.fitted.team import FrozenTeam
+from fedgym.agents.fitted.settings import Alpha, Beta, Settings
+from fedgym.agents.fitted.team import Team
+from fedgym.agents.fitted.triggers import WidthTrigger
+from fedgym.agents.functions import FunctionsLike
 from fedgym.core.checks import Array
+from fedgym.core.task import Problem
 
 
-class Independent(FrozenTeam):
-    """Agents that never share: each is its own server.
+class OwnServers(Team):
+    """Each agent has a server of its own, `servers[m]`, which costs it no messages."""
+
+    @cached_property
+    def servers(self) -> list[Server]:
+        return [Server(self.planner) for _ in range(self.n_agents)]
+
+    def _link(self, index: int) -> Link[Data, Policy]:
+        return Direct(self.servers[index], index)
+
+
+class Independent(OwnServers):
+    """Agents that never share.
 
     Args:
         alpha: An agent refits when its Σ width² reaches this; by default after every episode.
+            The other arguments are `Federation`'s.
     """
 
-    def __init__(
-        self,
-        env: Any,
-        *,
-        n_agents: int = 1,
-        functions: Any = "linear",
-        alpha: float | str | None = 0.0,
-        beta: Beta = None,
-        ridge: float | None = None,
-        discount: float | None = None,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(**arguments_of(locals()))
-        self.servers = [Server(self.planner, client.policy) for client in self.clients]
-
-    def exchange(self, index: int) -> None:
-        if unsent := self.clients[index].unsent():
-            self.clients[index].receive(self.servers[index].exchange(unsent))
-
-
-class Pooled(FrozenTeam):
-    """Agents that hold all data: each downloads before every episode and uploads after it."""
+    quick = True
 
     def __init__(
-        self,
-        env: Any,
-        *,
-        n_agents: int = 1,
-        functions: Any = "linear",
-        beta: Beta = None,
-        ridge: float | None = None,
-        discount: float | None = None,
+        self, env: Problem, *, n_agents: int = 1, functions: FunctionsLike = "linear",
+        alpha: Alpha = 0.0, beta: Beta = None, ridge: float | None = None,
+        discount: float | None = None, seed: int | None = None,
+    ) -> None:  # fmt: skip
+        settings = Settings(functions, alpha=alpha, beta=beta, ridge=ridge, discount=discount)
+        super().__init__(env, n_agents, seed, settings)
+        self.trigger = WidthTrigger(self.alpha)
+
+
+class Pooled(Team):
+    """Agents that hold all data: each downloads before every episode and uploads after it.
+
+    The arguments are `Federation`'s.
+    """
+
+    why_no_network = "it stands for agents that see all data at once"
+
+    def __init__(
+        self, env: Problem, *, n_agents: int = 1, functions: FunctionsLike = "linear",
+        beta: Beta = None, ridge: float | None = None, discount: float | None = None,
         seed: int | None = None,
-    ) -> None:
-        super().__init__(alpha=0.0, **arguments_of(locals()))
+    ) -> None:  # fmt: skip
+        settings = Settings(functions, alpha=0.0, beta=beta, ridge=ridge, discount=discount)
+        super().__init__(env, n_agents, seed, settings)
+        self.trigger = WidthTrigger(0.0)
+
+    def _link(self, index: int) -> Link[Data, Policy]:
+        return Counted(Direct(self.server, index), self.traffic)
 
     def _act(self, index: int, x: Array, legal: Array | None) -> int:
-        self.clients[index].policy = self.server.policy
+        self.clients[index].policy = self._next_policy(index)
         return super()._act(index, x, legal)
+
+    def _next_policy(self, index: int) -> Policy:
+        return self.server.policy

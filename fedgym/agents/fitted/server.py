@@ -1,43 +1,65 @@
-"""The server: it merges uploads and plans on all that it holds."""
+"""The server: it adds each upload to its memory, and plans on all that it holds."""
 
 from collections.abc import Collection
 
+from fedgym.agents.federation.link import Site, Upload
 from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.memory import empty_memory
 from fedgym.agents.fitted.planner import Planner
 from fedgym.agents.fitted.policy import Policy
+from fedgym.core.threads import one_thread
 
 
 class Server:
-    saved = ("data", "policy", "log")
+    """Lines 11 to 13 of Algorithm 1, and 13 to 19 of Algorithm 2.
 
-    def __init__(self, planner: Planner, policy: Policy) -> None:
-        self.planner, self.policy = planner, policy
-        self.data: Data | None = None
-        self.log: list[Data] = []  # kept where fits cannot be stored, to make them again
+    Attributes:
+        held: The id of each site's last upload. A site sends no other until that is answered.
+        log: All uploads, where fits cannot be stored and a checkpoint must make them again.
+    """
+
+    saved = ("memory", "policy", "log", "held")
+
+    def __init__(self, planner: Planner) -> None:
+        self.planner, self.policy = planner, planner.first_policy
+        self.memory = empty_memory(planner.space)
+        self.held: dict[Site, str] = {}
+        self.log: list[tuple[Site, Data]] = []
 
     @property
     def samples(self) -> int:
-        return 0 if self.data is None else self.data.samples
+        return self.memory.samples
 
-    def exchange(self, upload: Data) -> Policy:
-        """Lines 11 to 13 of Algorithm 1, and 13 to 19 of Algorithm 2. If it raises, nothing
-        has changed."""
-        data = self.merged_with(upload)
-        self.data, self.policy = data, self.planner.plan(data, self.policy)
-        if not self.planner.functions.portable:
-            self.log.append(upload)
+    def receive(self, site: Site, upload: Upload[Data]) -> None:
+        if upload.data is not None and self.held.get(site) != upload.id:
+            self.learn(site, upload.data)
+            self.held[site] = upload.id
+
+    def __copy__(self) -> "Server":
+        """A server that can learn on without changing this one."""
+        other = Server(self.planner)
+        other.memory, other.policy = self.memory, self.policy
+        other.held, other.log = dict(self.held), list(self.log)
+        return other
+
+    def reply(self, site: Site, held_version: int) -> Policy:
         return self.policy
 
-    def merged_with(self, *uploads: Data) -> Data:
-        held = () if self.data is None else (self.data,)
-        return self.planner.space.combine([*held, *uploads], to_fit=True)
+    def learn(self, site: Site, data: Data) -> None:
+        """If it raises, nothing has changed."""
+        with one_thread():
+            memory = self.memory.add(site, data)
+            self.memory, self.policy = memory, self.planner.plan(memory, self.policy)
+        if not self.planner.space.functions.portable:
+            self.log.append((site, data))
 
     def replay(self, versions: Collection[int]) -> dict[int, Policy]:
         """Plan again through the log, and return the policies of these versions."""
-        log, self.log, self.data = self.log, [], None
-        self.policy = self.planner.first_policy()
+        log, self.log = self.log, []
+        self.memory, self.policy = empty_memory(self.planner.space), self.planner.first_policy
         policies = {0: self.policy}
-        for upload in log:
-            if self.exchange(upload).version in versions:
+        for site, data in log:
+            self.learn(site, data)
+            if self.policy.version in versions:
                 policies[self.policy.version] = self.policy
         return policies

@@ -1,56 +1,76 @@
 """Clients and a server, put together."""
 
-import math
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
+from fedgym.agents import exploration
 from fedgym.agents.base import Agent, Step
+from fedgym.agents.exploration.base import chances
+from fedgym.agents.federation.link import Link
 from fedgym.agents.fitted.client import Client
-from fedgym.agents.fitted.layout import Contexts, layout_for
+from fedgym.agents.fitted.data import Data
 from fedgym.agents.fitted.planner import Planner
+from fedgym.agents.fitted.policy import Policy
+from fedgym.agents.fitted.scores import Scores
 from fedgym.agents.fitted.server import Server
-from fedgym.agents.fitted.space import FunctionSpace
-from fedgym.agents.fitted.theory import theory_alpha, theory_beta
-from fedgym.agents.fitted.triggers import WidthTrigger
-from fedgym.agents.functions import Kernel, Tabular, resolve
-from fedgym.agents.functions.base import Domain
+from fedgym.agents.fitted.settings import Settings
+from fedgym.agents.fitted.triggers import Trigger
 from fedgym.core import checks
 from fedgym.core.checks import Array
+from fedgym.core.codec import Tree
 from fedgym.core.randomness import generator
-from fedgym.core.threads import one_thread
+from fedgym.core.task import Problem
+from fedgym.core.types import Observation
 
 
 class Team(Agent):
-    """Optimistic clients and a server. A subclass says what happens when an episode ends.
+    """A client for each agent. A subclass gives them a trigger, and each a link.
 
     Attributes:
-        bandit: Whether every step is a round of its own; None to let the task decide.
+        bandit: Whether every step is a round of its own, whatever the task says.
         alpha, beta, ridge: The settings in force, with defaults filled in.
     """
 
-    saved: tuple[str, ...] = ("traffic", "functions", "planner", "clients", "servers")
-    bandit: bool | None = None
+    saved: tuple[str, ...] = (
+        "traffic",
+        "functions",
+        "exploration",
+        "planner",
+        "clients",
+        "servers",
+    )
+    bandit = False
+    trigger: Trigger
 
-    def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
-        super().__init__(env, n_agents, seed, **arguments)
-        self.discount = self._discount(arguments.get("discount"))
-        self.space = self._space(arguments.get("functions", "linear"), arguments.get("ridge"))
+    def __init__(self, env: Problem, n_agents: int, seed: int | None, settings: Settings) -> None:
+        super().__init__(env, n_agents, seed)
+        ridge = cast(float | None, self.settled.get("ridge", settings.ridge))
+        self.discount = settings.discount_on(self.task, self.bandit)
+        self.space = settings.space_on(self.encoder, self.bandit, self.n_agents, self.seed, ridge)
         self.functions, self.looks_ahead = self.space.functions, not self.space.bandit
-        self.alpha = self._alpha(arguments.get("alpha"))
-        self.planner = Planner(self.space, self._beta(arguments), self.discount)
-        # A checkpoint or a site must use these even if a later release has other defaults.
-        self.arguments |= {k: getattr(self, k) for k in ("alpha", "ridge") if k in arguments}
-        first = self.planner.first_policy()
-        self.servers = [Server(self.planner, first)]
-        self.clients = [
-            Client(self.space, first, generator(self.seed, "ties", index))
-            for index in range(self.n_agents)
-        ]
+        self.exploration = exploration.resolve(settings.exploration).bound_to(self.space)
+        self.ridge = self._settle("ridge", self.functions.ridge)
+        self.alpha = self._settle("alpha", settings.alpha_on(self.space))
+        beta = cast(float | Callable[[int], float] | None, settings.beta)
+        if (proved := settings.theory_beta_on(self.space, self.alpha)) is not None:
+            beta = self._settle("beta", proved)
+        self.planner = Planner(self.space, self.exploration, beta, self.discount)
 
     @abstractmethod
-    def _end_episode(self, index: int) -> None: ...
+    def _link(self, index: int) -> Link[Data, Policy]: ...
+
+    # These two are made at first use: a site needs neither, and a server no clients.
+    @cached_property
+    def servers(self) -> list[Server]:
+        return [Server(self.planner)]
+
+    @cached_property
+    def clients(self) -> list[Client]:
+        return [self.new_client(self._link(m), self.seed, m) for m in range(self.n_agents)]
 
     @property
     def server(self) -> Server:
@@ -60,11 +80,12 @@ class Team(Agent):
     def beta(self) -> float:
         return self.server.policy.beta
 
-    @property
-    def ridge(self) -> float:
-        return self.functions.ridge
+    def new_client(self, link: Link[Data, Policy], seed: int, index: int) -> Client:
+        return Client(self.planner, self.trigger, link, generator(seed, "ties", index))
 
-    def estimate(self, obs: Any, agent: int | None = None, step: int = 0) -> tuple[Array, Array]:
+    def estimate(
+        self, obs: Observation, agent: int | None = None, step: int = 0
+    ) -> tuple[Array, Array]:
         """The fitted values and the widths [A] at an observation, or [n, A] at a batch.
 
         They are the server's, or those that `agent` holds. `step` counts from 0, and is needed
@@ -73,143 +94,84 @@ class Team(Agent):
         batch = self.encoder.batch_shape(obs)
         x = np.atleast_2d(self.encoder.encode(obs, batch))
         steps = np.full(len(x), checks.integer("step", step, low=0))
-        values, widths = self._estimate(None if agent is None else self[agent].index, x, steps)
+        policy = self._policy(None if agent is None else self[agent].index)
+        values, widths = np.empty((2, len(x), self.task.n_actions))
+        for rows, scores in self._scores(policy, x, steps):
+            values[rows], widths[rows] = scores.values, scores.widths
         return values.reshape(*batch, -1), widths.reshape(*batch, -1)
+
+    def exchange(self, index: int) -> None:
+        """Let an agent upload what it has not yet sent, and download the new policy."""
+        self.clients[index].exchange()
+
+    def values_under(self, policy: Policy, x: Array, steps: Array) -> Array:
+        """What `predict` is greedy on [n, A]."""
+        values = np.empty((len(x), self.task.n_actions))
+        for rows, scores in self._scores(policy, x, steps):
+            values[rows] = self.exploration.exploit(scores)
+        return values
+
+    def chances_under(self, policy: Policy, x: Array, step: int, legal: Array | None) -> Array:
+        """The chances [n, A] with which a client that holds `policy` plays each action."""
+        found = np.empty((len(x), self.task.n_actions))
+        for rows, scores in self._scores(policy, x, np.full(len(x), step)):
+            found[rows] = chances(self.exploration, scores, None if legal is None else legal[rows])
+        return found
 
     def _act(self, index: int, x: Array, legal: Array | None) -> int:
         return self.clients[index].act(x, legal)
 
     def _observe(self, index: int, step: Step) -> None:
-        client = self.clients[index]
-        client.store(step)
+        self.clients[index].store(step)
         if step.terminated or step.truncated or self.space.bandit:
-            client.episodes += 1
             self._end_episode(index)
+
+    def _end_episode(self, index: int) -> None:
+        self.clients[index].end_episode()
 
     def _reset(self, index: int) -> None:
         self.clients[index].step = 0
 
     def _values(self, index: int | None, x: Array, steps: Array) -> Array:
-        return self._estimate(index, x, steps)[0]
+        return self.values_under(self._policy(index), x, steps)
 
-    def _estimate(self, index: int | None, x: Array, steps: Array) -> Array:
-        policy = (self.server if index is None else self.clients[index]).policy
-        steps = (x[:, 0] if self.task.clock else steps).clip(0, self.space.n_stages - 1)
-        estimates = np.empty((2, len(x), self.task.n_actions))
+    def _probabilities(self, index: int, x: Array, legal: Array | None) -> Array:
+        return self.chances_under(self._next_policy(index), x, self.clients[index].step, legal)
+
+    def _policy(self, index: int | None) -> Policy:
+        return (self.server if index is None else self.clients[index]).policy
+
+    def _next_policy(self, index: int) -> Policy:
+        """The one that an agent would act on now, which it may have yet to download."""
+        return self._policy(index if self.clients[index].joined else None)
+
+    def _scores(self, policy: Policy, x: Array, steps: Array) -> Iterator[tuple[Array, Scores]]:
+        """For each step that occurs, its rows of `x` and their scores."""
+        space = self.space
+        steps = (x[:, 0] if self.task.clock else steps).clip(0, space.n_stages - 1)
         for step in np.unique(steps):
-            states = self.space.layout.states(x[steps == step])
-            estimates[:, steps == step] = self.space.score(policy, int(step), states)
-        return estimates
+            rows = steps == step
+            yield rows, Scores(space, policy, int(step), space.layout.states(x[rows]))
 
     @property
     def _counts_steps(self) -> bool:
         return self.space.n_stages > 1 and not self.task.clock
 
-    def _discount(self, discount: float | None) -> float | None:
-        if discount is not None:
-            return checks.number("discount", discount, 0, 1)
-        if self.bandit or self.task.horizon:
-            return None
-        if self.task.discount is None:
-            raise ValueError(
-                "this task has no horizon or time limit: pass discount=, such as 0.99, to "
-                "AsyncNLSVIUCB, or give the env a time limit"
-            )
-        return self.task.discount
-
-    def _space(self, given: Any, ridge: float | None) -> FunctionSpace:
-        task, discount = self.task, self.discount
-        bandit = discount is None and (self.bandit or task.horizon == 1)
-        n_stages = 1 if bandit or discount is not None else task.horizon or 1
-        functions = resolve(given)
-        layout = layout_for(self.encoder, functions, bandit)
-        one_label = type(layout) is Contexts and len(layout.sizes) == 1 and layout.n_states
-        if one_label and isinstance(functions, Kernel):
-            functions = Tabular()  # no state is nearer than another, so the kernel is a table
-            layout = layout_for(self.encoder, functions, bandit)
-        domain = Domain(
-            layout.dim,
-            layout.heads,
-            9 * math.sqrt(layout.dim) if functions.unitless else layout.radius,
-            layout.intercept,
-            (layout.n_states or 0) * task.n_actions,
-            n_stages if discount is None else 1 / (1 - discount),
-            discount is not None,
-            task.reward_range,
-            self.n_agents,
-            self.seed,
-            1.0 if functions.unitless else task.input_norm or 1.0,
-        )
-        ridge = None if ridge is None else checks.number("ridge", ridge, ends="()")
-        return FunctionSpace(functions.bound_to(domain, ridge), layout, n_stages, bandit)
-
-    def _alpha(self, alpha: Any) -> float:
-        if alpha is None:
-            return self.functions.defaults().alpha
-        if isinstance(alpha, str) and checks.choice("alpha, if not a number,", alpha, ["theory"]):
-            return theory_alpha(self.n_agents)
-        return checks.number("alpha", alpha, ends="[]")
-
-    def _beta(self, arguments: dict[str, Any]) -> Any:
-        beta, total = arguments.get("beta"), arguments.get("total_episodes")
-        total = None if total is None else checks.integer("total_episodes", total)
-        delta = checks.number("delta", arguments.get("delta", 0.05), 0, 1, ends="()")
-        noise = checks.number("noise", arguments.get("noise", 1.0))
-        if isinstance(beta, str) and checks.choice("beta, if not a number,", beta, ["theory"]):
-            return theory_beta(self.space, self.alpha, total, delta, noise)
-        return beta
-
-    def _snapshot(self) -> Any:
+    def _snapshot(self) -> Tree:
+        """Fits that no file can hold are stored as their versions, and made again from the log."""
         state = super()._snapshot()
         if not self.functions.portable:
             for part in state["clients"] + state["servers"]:
                 part["policy"] = part["policy"].version
         return state
 
-    def _restore(self, state: Any) -> None:
+    def _restore(self, state: Tree) -> None:
         super()._restore(state)
         if self.functions.portable:
             return
         for number, server in enumerate(self.servers):
             own = slice(number, None, len(self.servers))
             versions = [part["policy"] for part in state["clients"][own]]
-            with one_thread():
-                policies = server.replay(set(versions))
+            policies = server.replay(set(versions))
             for client, version in zip(self.clients[own], versions, strict=True):
                 client.policy = policies[version]
-
-
-class FrozenTeam(Team):
-    """Only an agent starts an exchange, nobody else hears of it, and its policy is frozen
-    in between."""
-
-    trigger_type: type[WidthTrigger] = WidthTrigger
-
-    def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
-        super().__init__(env, n_agents, seed, **arguments)
-        self.trigger = self.trigger_type(self.alpha)
-        for client in self.clients:
-            client.joined = not arguments.get("download_on_join")
-
-    def join(self, index: int) -> None:
-        """A download with no upload, which the agent asks for before its first round."""
-        self.clients[index].policy, self.clients[index].joined = self.server.policy, True
-        self.traffic.count(None, self.server.policy)
-
-    def exchange(self, index: int) -> None:
-        """Upload what an agent has not yet sent, and download the new policy."""
-        client = self.clients[index]
-        if upload := client.unsent():
-            client.receive(self.server.exchange(upload))
-            self.traffic.count(upload, client.policy)
-
-    def _act(self, index: int, x: Array, legal: Array | None) -> int:
-        client = self.clients[index]
-        if not client.joined:
-            self.join(index)
-        return client.act(x, legal)
-
-    def _end_episode(self, index: int) -> None:
-        if self.trigger.fires(self.clients[index]):
-            with one_thread():
-                self.exchange(index)

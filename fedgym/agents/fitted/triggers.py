@@ -1,17 +1,44 @@
-"""When a client with a frozen policy starts an exchange."""
+"""When a client starts an exchange."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, cast
 
+import numpy as np
+
+from fedgym.agents.exploration.ties import TOLERANCE
 from fedgym.agents.fitted.client import Client
-from fedgym.agents.fitted.policy import TOLERANCE
+from fedgym.agents.fitted.data import Data, Moments
+from fedgym.agents.fitted.memory import summed
+from fedgym.agents.fitted.policy import Policy
+from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.agents.functions.least_squares import Ellipsoid
+from fedgym.core.checks import Array
+from fedgym.core.shortcuts import holds
 
 
-class WidthTrigger:
-    """Σ width² ≥ α at some step: eqs. 4 and 8.
+class Trigger(ABC):
+    """It is asked at the end of each episode.
 
-    No trigger fires while `client.spent` is below its `threshold`, which lets a client play
-    a block of episodes between tests.
+    Attributes:
+        quiet_below: It never fires while `client.spent` is below this, so a client may play
+            that far without asking. At 0 it must be asked after every episode.
     """
+
+    quiet_below = 0.0
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if not holds(cls, "quiet_below", "fires"):
+            cls.quiet_below = 0.0
+
+    @abstractmethod
+    def fires(self, client: Client) -> bool: ...
+
+
+class WidthTrigger(Trigger):
+    """Σ width² ≥ α at some step: eqs. 4 and 8."""
 
     def __init__(self, alpha: float) -> None:
         self.threshold = alpha * (1 - TOLERANCE)
@@ -19,8 +46,12 @@ class WidthTrigger:
     def fires(self, client: Client) -> bool:
         return max(client.spent.tolist()) >= self.threshold
 
+    @property
+    def quiet_below(self) -> float:  # type: ignore[override]
+        return self.threshold
 
-class DeterminantTrigger(WidthTrigger):
+
+class DeterminantTrigger(Trigger):
     """det(A + ΔA)/det(A) > 1 + α at some step.
 
     A row adds at most its width² to the log of that ratio. So `client.spent` bounds the log,
@@ -31,6 +62,47 @@ class DeterminantTrigger(WidthTrigger):
         self.threshold = math.log1p(alpha) * (1 + TOLERANCE)
 
     def fires(self, client: Client) -> bool:
-        if super().fires(client) and (unsent := client.unsent()):
-            client.spent = client.space.log_ratios(client.policy, unsent)
+        if max(client.spent.tolist()) >= self.threshold and (unsent := client.outbox.unsent()):
+            client.spent = log_ratios(client.space, client.policy, unsent)
         return client.spent.max() > self.threshold
+
+    @property
+    def quiet_below(self) -> float:  # type: ignore[override]
+        return self.threshold
+
+
+class ClientView(NamedTuple):
+    """What a user's trigger is shown of a client. All count from its last exchange."""
+
+    episodes: int
+    samples: int
+    spent: float  # Σ width²; in an MDP, at the step where it is largest
+
+
+class OwnTrigger(Trigger):
+    """A user's function of a `ClientView`."""
+
+    def __init__(self, rule: Callable[[ClientView], bool]) -> None:
+        if not callable(rule) or isinstance(rule, type):
+            raise ValueError(
+                "trigger must be a function of a client, such as "
+                f"lambda client: client.episodes >= 5, got {rule!r}"
+            )
+        self.rule = rule
+
+    def fires(self, client: Client) -> bool:
+        answer = self.rule(ClientView(client.episodes, client.outbox.samples, client.spent.max()))
+        if not isinstance(answer, bool | np.bool_):
+            raise ValueError(f"trigger must return True or False, got {answer!r}")
+        return bool(answer)
+
+
+def log_ratios(space: FunctionSpace, policy: Policy, data: Data) -> Array:
+    """log det(A + ΔA)/det(A) at each step, for the policy's A and the ΔA of `data`."""
+    parts = [data] if isinstance(data, Moments) else data.by_step(space.n_stages)
+    ratios = np.zeros(space.n_stages)
+    for step, stage in enumerate(policy.stages):
+        sums = summed(space, parts[step])
+        for head in sums.count.nonzero()[0]:
+            ratios[step] += cast(Ellipsoid, stage.widths[head]).log_ratio(sums.grams[head])
+    return ratios

@@ -1,6 +1,6 @@
 """Function classes. Add one by subclassing `FunctionClass` and writing `fit` and `width`."""
 
-from typing import Any
+from typing import TypeAlias
 
 from fedgym.agents.functions.base import FunctionClass
 from fedgym.agents.functions.finite import Finite
@@ -31,7 +31,12 @@ NAMED: dict[str, type[FunctionClass]] = {
 }
 
 
-def resolve(functions: Any) -> FunctionClass:
+# A name, a FunctionClass, a scikit-learn regressor or a torch module. The last two are optional
+# packages, whose types cannot be named here.
+FunctionsLike: TypeAlias = str | FunctionClass | object
+
+
+def resolve(functions: FunctionsLike) -> FunctionClass:
     """The class that an agent's `functions` argument stands for."""
     if isinstance(functions, str):
         return NAMED[checks.choice("functions", functions, NAMED)]()

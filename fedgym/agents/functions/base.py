@@ -5,16 +5,19 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from fedgym.agents.federation.traffic import Record
 from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
+from fedgym.core.shortcuts import holds
 
 Model = Callable[[Array], Array]  # from features [n, D] to one number each
-Oracle = Callable[[Array, Any], Any]  # from targets, and the last fit to start from, to a fit
+Fit: TypeAlias = Any  # a Model, or whatever else the class's own `evaluate` reads
+Oracle = Callable[[Array, Fit], Fit]  # from targets, and the last fit to start from, to a fit
+Coupling = Callable[[tuple[Fit, ...]], tuple[Fit, ...]]
 
 
 class Domain(NamedTuple):
@@ -51,19 +54,36 @@ class FunctionClass(ABC):
             are the numbers s·A + a.
         unitless: Whether inputs are first brought to a length of about 1.
         portable: Whether fits and widths are storable records, which files and networks carry.
+        learns_from_sums: Whether Σ φφᵀ and Σ φy are all that it needs of the data.
         sweeps: Steps of value iteration per exchange, under a discount.
+        shortcuts: Each is true only of the methods listed with it, so a subclass that overrides
+            one of those does not inherit it.
     """
 
     inputs: Literal["vectors", "joint", "pairs"] = "vectors"
     unitless = False
     portable = False
+    learns_from_sums = False
     sweeps = 3
+    shortcuts: ClassVar[dict[str, tuple[str, ...]]] = {
+        "oracle": ("fit",),
+        "coupling": ("fit", "width", "solver"),
+        "portable": ("fit", "width", "solver"),
+        "learns_from_sums": ("fit", "width"),
+        "n_features": ("features",),
+    }
     saved: tuple[str, ...] = ()
     domain: Domain
     ridge: float
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for shortcut, methods in cls.shortcuts.items():
+            if not holds(cls, shortcut, *methods):
+                setattr(cls, shortcut, getattr(FunctionClass, shortcut))
+
     @abstractmethod
-    def fit(self, features: Array, targets: Array, counts: Array) -> Model:
+    def fit(self, features: Array, targets: Array, counts: Array) -> Fit:
         """argmin over f of Σ counts·(f − targets)², as in eq. 5. There is at least one row."""
 
     @abstractmethod
@@ -93,11 +113,11 @@ class FunctionClass(ABC):
         """`fit` for any targets, and `width`. Override it to share work between them."""
         return lambda targets, _: self.fit(features, targets, counts), self.width(features, counts)
 
-    def coupling(self, widths: Sequence[Any]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    def coupling(self, widths: Sequence[Model]) -> Coupling:
         """Turns the actions' separate fits into a joint one, where they share a part."""
         return tuple
 
-    def evaluate(self, fit: Any, features: Array) -> Array:
+    def evaluate(self, fit: Fit, features: Array) -> Array:
         return fit(features)
 
     def prior(self) -> float:
@@ -136,7 +156,7 @@ def parametric(d: int, norm: float, lipschitz: float, ridge: float, gamma: float
     )
 
 
-@storable
+@stored_as("Constant")
 @dataclass(frozen=True, eq=False)
 class Constant(Record):
     value: float

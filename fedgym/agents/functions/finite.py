@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,13 +10,13 @@ from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions.base import Complexity, Defaults, Model
 from fedgym.agents.functions.least_squares import LeastSquares, Weights
 from fedgym.core import checks
-from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.checks import Array, Unchecked
+from fedgym.core.codec import stored_as
 
 MAX_FUNCTIONS = 5000
 
 
-@storable
+@stored_as("Disagreement")
 @dataclass(frozen=True, eq=False)
 class Disagreement(Record):
     """max over i, j of |f_i − f_j|/√(λ + ‖f_i − f_j‖²_Z): eq. 6."""
@@ -31,7 +30,7 @@ class Disagreement(Record):
         return widest
 
 
-@storable
+@stored_as("Finite")
 @dataclass(eq=False)
 class Finite(LeastSquares):
     """The features of an input are the values of all the functions there.
@@ -42,7 +41,9 @@ class Finite(LeastSquares):
             the observation followed by the action.
     """
 
-    functions: Any
+    functions: Unchecked
+
+    portable = True
 
     def __post_init__(self) -> None:
         self.functions = given = list(self.functions)

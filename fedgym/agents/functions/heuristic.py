@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from fedgym.agents.functions.base import Defaults, FunctionClass
 from fedgym.agents.functions.least_squares import Ellipsoid, gram_of
 from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
 
 
-@storable
+@stored_as("TrailingEllipsoid")
 @dataclass(frozen=True, eq=False)
 class TrailingEllipsoid(Ellipsoid):
-    def __call__(self, features: Array) -> Array:
-        return super().__call__(features[:, -len(self.root) :])
+    def spread(self, features: Array) -> Array:
+        return super().spread(features[:, -len(self.root) :])
 
 
 class HeuristicWidth(FunctionClass):

@@ -1,23 +1,24 @@
 """A Gaussian kernel, through random Fourier features."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from fedgym.agents.functions.base import Complexity, Defaults
+from fedgym.agents.functions.base import Complexity, Coupling, Defaults, Fit, Model
 from fedgym.agents.functions.least_squares import Ellipsoid, LeastSquares, Weights
 from fedgym.core import checks
 from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
 from fedgym.core.randomness import generator
+from fedgym.core.shortcuts import holds
 
 SHARED_RIDGE = 0.001
 
 
-@storable
+@stored_as("Kernel")
 @dataclass
 class Kernel(LeastSquares):
     """Ridge regression on a constant, the input, and waves whose products are near the kernel
@@ -46,6 +47,11 @@ class Kernel(LeastSquares):
         if self.slope is not None:
             checks.number("slope", self.slope)
 
+    @property
+    def is_stock(self) -> bool:
+        """Whether no subclass has changed what it learns."""
+        return holds(type(self), "is_stock", "features", "fit", "width", "solver")
+
     def prepare(self) -> None:
         domain = self.domain
         n, length, slope = 300, 1.0, 1.0
@@ -60,7 +66,7 @@ class Kernel(LeastSquares):
         self.frequencies = pairs.repeat(2, axis=1)[:, :n] / length
         self.phases = np.arange(n) % 2 * (math.pi / 2)
 
-    def coupling(self, widths: Sequence[Any]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    def coupling(self, widths: Sequence[Model]) -> Coupling:
         """Under a discount, Q(s, a) = (θ + δ_a)·φ(s), with `ridge` on each δ_a and little on θ.
 
         Values dwarf the gaps between actions. Fitted alone, an action's value is wild wherever
@@ -69,11 +75,12 @@ class Kernel(LeastSquares):
         if not self.domain.discounted or len(widths) == 1:
             return tuple
         # An action's own fit is A⁻¹m. Pulled towards θ and not 0, it gains ridge·A⁻¹θ.
-        pulls = self.ridge * np.array([width.root @ width.root.T for width in widths])
+        roots = [cast(Ellipsoid, width).root for width in widths]
+        pulls = self.ridge * np.array([root @ root.T for root in roots])
         evidence = self.ridge * (np.eye(self.n_features()) - pulls).sum(axis=0)
         shared = Ellipsoid.of(evidence, SHARED_RIDGE)
 
-        def couple(fits: tuple[Any, ...]) -> tuple[Any, ...]:
+        def couple(fits: tuple[Fit, ...]) -> tuple[Fit, ...]:
             own = np.array([getattr(fit, "theta", np.zeros(len(evidence))) for fit in fits])
             theta = shared.solve(self.ridge * own.sum(axis=0)).theta
             return tuple(map(Weights, own + pulls @ theta))
@@ -82,7 +89,7 @@ class Kernel(LeastSquares):
 
     def features(self, inputs: Array) -> Array:
         n = len(self.phases)
-        features = np.empty((len(inputs), self.n_features()))
+        features = np.empty((len(inputs), Kernel.n_features(self)))
         # Cosines are many times quicker in single precision.
         angles = (inputs @ self.frequencies + self.phases).astype(np.float32)
         features[:, :n] = np.cos(angles) * np.float32(math.sqrt(2 / n))

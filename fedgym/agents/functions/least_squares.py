@@ -18,12 +18,12 @@ from fedgym.agents.functions.base import (
     parametric,
 )
 from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
 
 FEW_PARAMETERS = 150
 
 
-@storable
+@stored_as("Weights")
 @dataclass(frozen=True, eq=False)
 class Weights(Record):
     """f(φ) = θ·φ."""
@@ -34,7 +34,7 @@ class Weights(Record):
         return features.dot(self.theta)
 
 
-@storable
+@stored_as("Ellipsoid")
 @dataclass(frozen=True, eq=False)
 class Ellipsoid(Record):
     """‖φ‖ in (Σ + ridge·I)⁻¹ = root·rootᵀ. As a plain length it cannot go negative."""
@@ -53,7 +53,11 @@ class Ellipsoid(Record):
         return cls(basis / np.sqrt(spectrum.clip(0) + ridge))
 
     def __call__(self, features: Array) -> Array:
-        return _lengths(features.dot(self.root))
+        return _lengths(self.spread(features))
+
+    def spread(self, features: Array) -> Array:
+        """Times a standard normal vector, it is a draw of the fit's error at each row."""
+        return features.dot(self.root)
 
     def ceiling(self, features: Array) -> Array:
         """At least the width, for D products a row and not D²."""
@@ -85,6 +89,8 @@ class LeastSquares(FunctionClass):
     """A class whose data enter only through Σ φφᵀ and Σ φy. Write `features` to add one."""
 
     portable = True
+    learns_from_sums = True
+    shortcuts = FunctionClass.shortcuts | {"oracle": ("fit", "width")}
     sweeps = 40
     degree = 1  # features grow as this power of the input
     norm: float | None = None  # the bound B on ‖θ‖, which only the theorems use
@@ -99,10 +105,10 @@ class LeastSquares(FunctionClass):
         return lambda targets, _: solve((counts * targets) @ features), width
 
     def fit(self, features: Array, targets: Array, counts: Array) -> Model:
-        return self.oracle(features, counts)[0](targets, None)
+        return LeastSquares.oracle(self, features, counts)[0](targets, None)
 
     def width(self, features: Array, counts: Array) -> Model:
-        return self.oracle(features, counts)[1]
+        return self.solver(gram_of(features, counts))[1]
 
     def model_size(self) -> int:
         return self.n_features() ** 2

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from fedgym.agents.functions.base import Complexity
 from fedgym.agents.functions.least_squares import LeastSquares
 from fedgym.core import checks
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
 
 
-@storable
+@stored_as("Linear")
 @dataclass
 class Linear(LeastSquares):
     """f(x) = θ·x.

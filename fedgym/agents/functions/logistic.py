@@ -17,14 +17,14 @@ from fedgym.agents.functions.base import (
 from fedgym.agents.functions.least_squares import Ellipsoid, few_parameters, gram_of
 from fedgym.core import checks
 from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
 
 STEEPEST = 0.25  # the sigmoid's slope at 0
 PENALTY = 0.1  # on ½‖θ‖², beside the log-loss
 NEWTON_STEPS = 100
 
 
-@storable
+@stored_as("Sigmoid")
 @dataclass(frozen=True, eq=False)
 class Sigmoid(Record):
     theta: Array
@@ -35,7 +35,7 @@ class Sigmoid(Record):
         return self.low + (self.high - self.low) * expit(features @ self.theta)
 
 
-@storable
+@stored_as("Logistic")
 @dataclass
 class Logistic(FunctionClass):
     """f(x) = sigmoid(θ·x), stretched over the range of the values and fitted by log-loss.

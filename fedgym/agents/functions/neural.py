@@ -4,30 +4,34 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fedgym.agents.federation.traffic import Record
-from fedgym.agents.functions.base import Model, Oracle
+from fedgym.agents.functions.base import Fit, Model, Oracle
 from fedgym.agents.functions.heuristic import HeuristicWidth
 from fedgym.core import checks
-from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.checks import Array, Unchecked
+from fedgym.core.codec import stored_as
 from fedgym.core.randomness import child_seed
 from fedgym.core.threads import one_torch_thread
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 BATCH = 128
 
 
-@storable
+@stored_as("Network")
 @dataclass(frozen=True, eq=False)
-class Network(Record):
+class Parameters(Record):
     state: tuple[Array, ...]  # the module's parameters and buffers, in order
     scale: float  # of the targets, which it learnt at size 1
 
 
-@storable
+@stored_as("Neural")
 @dataclass(eq=False)
 class Neural(HeuristicWidth):
     """Each fit trains on from the last. The width reads the untrained network's last layer.
@@ -40,7 +44,7 @@ class Neural(HeuristicWidth):
         penalty: On ‖weights‖², beside the sum of squared errors of targets scaled to size 1.
     """
 
-    module: Any = None
+    module: Unchecked = None
     hidden: int = 64
     steps: int = 60
     learning_rate: float = 0.01
@@ -79,14 +83,14 @@ class Neural(HeuristicWidth):
         embedding = np.column_stack([seen[-1].astype(np.float64), np.ones(len(inputs))])
         return np.hstack([inputs, embedding / np.linalg.norm(embedding, axis=1, keepdims=True)])
 
-    def fit(self, features: Array, targets: Array, counts: Array) -> Any:
-        return self.oracle(features, counts)[0](targets, None)
+    def fit(self, features: Array, targets: Array, counts: Array) -> Fit:
+        return Neural.oracle(self, features, counts)[0](targets, None)
 
     def oracle(self, features: Array, counts: Array) -> tuple[Oracle, Model]:
-        def train(targets: Array, last: Any) -> Network:
+        def train(targets: Array, last: Fit) -> Parameters:
             scale = float(np.sqrt(np.average(targets**2, weights=counts))) or 1.0
             with self._torch(int(counts.sum())) as torch:
-                self._load(last if isinstance(last, Network) else self.initial).train()
+                self._load(last if isinstance(last, Parameters) else self.initial).train()
                 x = torch.tensor(features[:, : self.domain.dim], dtype=torch.float32)
                 y = torch.tensor(targets / scale, dtype=torch.float32)
                 rows = torch.multinomial(torch.tensor(counts), self.steps * BATCH, replacement=True)
@@ -101,21 +105,23 @@ class Neural(HeuristicWidth):
 
         return train, self.width(features, counts)
 
-    def evaluate(self, fit: Network, features: Array) -> Array:
+    def evaluate(self, fit: Fit, features: Array) -> Array:
+        if not isinstance(fit, Parameters):  # from a subclass's own `fit`
+            return fit(features)
         with one_torch_thread() as torch, torch.no_grad():
             x = torch.tensor(features[:, : self.domain.dim], dtype=torch.float32)
             return fit.scale * self._load(fit).eval()(x).flatten().double().numpy()
 
-    def _state(self, scale: float) -> Network:
-        return Network(tuple(t.numpy().copy() for t in self.net.state_dict().values()), scale)
+    def _state(self, scale: float) -> Parameters:
+        return Parameters(tuple(t.numpy().copy() for t in self.net.state_dict().values()), scale)
 
-    def _load(self, fit: Network) -> Any:
+    def _load(self, fit: Parameters) -> "Module":
         for tensor, array in zip(self.net.state_dict().values(), fit.state, strict=True):
             tensor.numpy()[...] = array
         return self.net
 
     @contextmanager
-    def _torch(self, index: int) -> Iterator[Any]:
+    def _torch(self, index: int) -> Iterator[ModuleType]:
         """torch on one thread, seeded, with its global generator put back afterwards."""
         with one_torch_thread() as torch, torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.default_generator.manual_seed(child_seed(self.domain.seed, "neural", index))

@@ -9,10 +9,10 @@ import numpy as np
 from fedgym.agents.functions.base import Complexity
 from fedgym.agents.functions.linear import Linear
 from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
 
 
-@storable
+@stored_as("Quadratic")
 @dataclass
 class Quadratic(Linear):
     """f(x) = xᵀAx + θ·x + c, which is linear in the products of (x, 1)'s entries."""

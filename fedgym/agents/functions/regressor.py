@@ -1,14 +1,12 @@
 """Any scikit-learn regressor."""
 
-from typing import Any
-
 import numpy as np
 
-from fedgym.agents.functions.base import Defaults
+from fedgym.agents.functions.base import Defaults, Fit
 from fedgym.agents.functions.heuristic import HeuristicWidth
 from fedgym.agents.functions.kernel import Kernel
 from fedgym.core import checks
-from fedgym.core.checks import Array
+from fedgym.core.checks import Array, Unchecked
 from fedgym.core.randomness import child_seed
 
 MAX_REPEATS = 10**6  # rows handed to a regressor that takes no sample weights
@@ -18,7 +16,7 @@ FEW_ROWS = 20
 class Regressor(HeuristicWidth):
     """Fits a clone of `estimator`. The width is the kernel class's, on 100 features."""
 
-    def __init__(self, estimator: Any) -> None:
+    def __init__(self, estimator: Unchecked) -> None:
         from sklearn.base import is_classifier
 
         if isinstance(estimator, type) or is_classifier(estimator):
@@ -44,7 +42,7 @@ class Regressor(HeuristicWidth):
     def features(self, inputs: Array) -> Array:
         return np.hstack([inputs, self.kernel.features(inputs)])
 
-    def fit(self, features: Array, targets: Array, counts: Array) -> Any:
+    def fit(self, features: Array, targets: Array, counts: Array) -> Fit:
         from sklearn.base import clone
         from sklearn.dummy import DummyRegressor
         from sklearn.utils.validation import has_fit_parameter
@@ -63,6 +61,6 @@ class Regressor(HeuristicWidth):
             return DummyRegressor().fit(x, targets, **weights)
         return estimator
 
-    def evaluate(self, fit: Any, features: Array) -> Array:
+    def evaluate(self, fit: Fit, features: Array) -> Array:
         predicted = fit.predict(features[:, : self.domain.dim])
         return checks.floats("the regressor's predictions", predicted).reshape(len(features))

@@ -8,10 +8,10 @@ import numpy as np
 from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions.base import Complexity, Defaults, FunctionClass, parametric
 from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
 
 
-@storable
+@stored_as("Table")
 @dataclass(frozen=True, eq=False)
 class Table(Record):
     entries: Array
@@ -20,7 +20,7 @@ class Table(Record):
         return self.entries[pairs[:, 0]]
 
 
-@storable
+@stored_as("Tabular")
 @dataclass
 class Tabular(FunctionClass):
     """Ridge regression on one-hot features, whose Gram matrix is the diagonal of visits."""

@@ -1,33 +1,45 @@
 """What all tabular agents share: numbered states, a discount and a learning rate."""
 
-import functools
 import importlib
-from abc import abstractmethod
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fedgym.agents.base import Agent
 from fedgym.core import checks
 from fedgym.core.checks import Array
+from fedgym.core.task import Problem
 
 MAX_ENTRIES = 10**8  # agents × states × actions
+SERVER_STARTS = "its server starts each sync, and waits for every agent"
 
 LearningRate = float | str | Callable[[int], float]
 
 
-@functools.cache
-def rules() -> Any:
+class _LateRules:
     """The compiled rules, loaded at their first use."""
-    return importlib.import_module("fedgym.agents.qlearning.rules")
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_"):  # tools that look a module over must not load numba
+            raise AttributeError(name)
+        found = getattr(importlib.import_module("fedgym.agents.qlearning.rules"), name)
+        setattr(self, name, found)
+        return found
+
+
+if TYPE_CHECKING:
+    from fedgym.agents.qlearning import rules as rules
+else:
+    rules = _LateRules()
 
 
 class Rate:
     """η_t for t from 1: scale/(1 + slope·t), or the user's own function."""
 
     def __init__(self, given: LearningRate, discount: float) -> None:
-        self.function = given if callable(given) else None
+        self.given, self.function = given, given if callable(given) else None
         self.scale, self.slope = 1.0, 1 - discount
         if isinstance(given, str):
             checks.choice("learning_rate, if not a number or function,", given, ["rescaled_linear"])
@@ -36,20 +48,24 @@ class Rate:
 
     def at(self, t: int) -> float:
         if self.function is None:
-            return rules().scheduled_rate(self.scale, self.slope, t)
+            return rules.scheduled_rate(self.scale, self.slope, t)
         return checks.number(f"learning_rate({t})", self.function(t), 0, 1, "[]")
 
     def after(self, t: int, n: int) -> Array:
         """The n rates that follow the t-th."""
         times = np.arange(t + 1, t + n + 1)
         if self.function is None:
-            return rules().scheduled_rate.py_func(self.scale, self.slope, times)
+            return inspect.unwrap(rules.scheduled_rate)(self.scale, self.slope, times)
         return np.array([self.at(time) for time in times.tolist()])
 
 
 class TabularAgent(Agent):
-    def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
-        super().__init__(env, n_agents, seed, **arguments)
+    """A table Q [S, A] for each agent, from 0."""
+
+    def __init__(
+        self, env: Problem, n_agents: int, seed: int | None, discount: float | None
+    ) -> None:
+        super().__init__(env, n_agents, seed)
         task, n_states = self.task, self.encoder.n_states
         if n_states is None:
             raise ValueError(
@@ -60,14 +76,15 @@ class TabularAgent(Agent):
         entries = self.n_agents * n_states * task.n_actions
         checks.integer("agents × states × actions", entries, high=MAX_ENTRIES)
         self.legal = np.ones(self.shape, bool) if task.action_mask is None else task.action_mask
-        discount = task.discount if arguments["discount"] is None else arguments["discount"]
+        discount = task.discount if discount is None else discount
         if discount is None:
             raise ValueError("this env has no discount of its own: pass discount=, such as 0.99")
         self.discount = checks.number("discount", discount, 0, 1)
+        self.q: Array = np.zeros((self.n_agents, *self.shape))
 
-    @abstractmethod
     def _table(self, index: int | None) -> Array:
         """Q [S, A] of one member, or (None) of the team."""
+        return self.q[index or 0]
 
     @property
     def q_values(self) -> Array:

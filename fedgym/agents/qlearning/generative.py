@@ -1,19 +1,22 @@
 """Agents that learn from a generative model, which samples every pair at will."""
 
+from __future__ import annotations
+
 import math
 from abc import abstractmethod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from fedgym.agents.base import Step, arguments_of
-from fedgym.agents.qlearning.base import LearningRate, Rate, TabularAgent, rules
+from fedgym.agents.base import Step
+from fedgym.agents.qlearning.base import SERVER_STARTS, LearningRate, Rate, TabularAgent, rules
 from fedgym.agents.qlearning.sampler import Sampler
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.planning import optimal_q
 from fedgym.core.randomness import generator
 from fedgym.core.robust import checked_ball
+from fedgym.core.task import Problem
 
 CHUNK = 2**22  # updates per compiled call, between which Ctrl-C is heard
 
@@ -24,14 +27,15 @@ class GenerativeLearner(TabularAgent):
     `env` is a discounted env of ours, a toy-text env or a `fedgym.FiniteMDP`.
     """
 
-    saved: tuple[str, ...] = ("traffic", "q", "rng", "samples")
+    saved: tuple[str, ...] = ("q", "rng", "samples")
     looks_ahead = False
 
-    def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
-        self.sampler = Sampler.of(env, arguments["discount"])
-        super().__init__(self.sampler.task, n_agents, seed, **arguments)
+    def __init__(
+        self, env: Problem, n_agents: int, seed: int | None, discount: float | None
+    ) -> None:
+        self.sampler = Sampler.of(env, discount)
+        super().__init__(self.sampler.task, n_agents, seed, discount)
         self.blueprint, self.rng = self.sampler, generator(self.seed, "samples")
-        self.q = np.zeros((self.n_agents, *self.shape))
         self.samples = 0
 
     def learn(self, samples: int) -> Self:
@@ -45,42 +49,29 @@ class GenerativeLearner(TabularAgent):
     def _draw(self, wanted: int) -> int:
         """Learn from at most this many samples, and say how many."""
 
-    def _model(self) -> tuple[Any, ...]:
-        return self.sampler.table, self.sampler.rewards, self.legal, self.discount
+    def _model(self) -> rules.Model:
+        return rules.Model(self.sampler.table, self.sampler.rewards, self.legal, self.discount)
 
     def _chunk(self, wanted: int) -> int:
         return min(wanted, max(1, CHUNK // self.q.size))
 
-    def _table(self, index: int | None) -> Array:
-        return self.q[index or 0]
+    def _greedy(self, index: int, x: Array, legal: Array | None) -> Array:
+        """The first of the best legal actions, for one observation or a batch."""
+        values = self._table(index)[self.encoder.state(x)]
+        return (values if legal is None else np.where(legal, values, -np.inf)).argmax(axis=-1)
 
     def _act(self, index: int, x: Array, legal: Array | None) -> int:
-        values = self._table(index)[self.encoder.state(x)]
-        return int((values if legal is None else np.where(legal, values, -np.inf)).argmax())
+        return int(self._greedy(index, x, legal))
+
+    def _probabilities(self, index: int, x: Array, legal: Array | None) -> Array:
+        chosen = self._greedy(index, x, legal)
+        return (chosen[:, None] == np.arange(self.task.n_actions)).astype(np.float64)
 
     def _observe(self, index: int, step: Step) -> None:
         pass
 
 
-class _Synchronous(GenerativeLearner):
-    saved = (*GenerativeLearner.saved, "server")
-    sync_period = 0
-
-    def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
-        super().__init__(env, n_agents, seed, **arguments)
-        self.rate, self.server = Rate(arguments["learning_rate"], self.discount), self.q[0].copy()
-
-    def _draw(self, wanted: int) -> int:
-        n, drawn, period = self._chunk(wanted), self.samples, self.sync_period
-        rates = self.rate.after(drawn, n)
-        rules().synchronous(self.q, self._model(), self.rng, rates, drawn, period, self.server)
-        if period:
-            syncs = (drawn + n) // period - drawn // period
-            self.traffic.count(self.q[0], self.server, times=syncs * self.n_agents)
-        return n
-
-
-class SyncQLearning(_Synchronous):
+class SyncQLearning(GenerativeLearner):
     """Synchronous Q-learning, from Q = 0.
 
     Learn  Q ← (1 − η_t)·Q + η_t·T̂(Q), with T̂(Q)(s, a) = r + γ·max Q(s′, ·) on a fresh s′
@@ -88,25 +79,34 @@ class SyncQLearning(_Synchronous):
 
     def __init__(
         self,
-        env: Any,
+        env: Problem,
         *,
         discount: float | None = None,
         learning_rate: LearningRate = "rescaled_linear",
         seed: int | None = None,
     ) -> None:
-        super().__init__(n_agents=1, **arguments_of(locals()))
+        super().__init__(env, 1, seed, discount)
+        self.rate = Rate(learning_rate, self.discount)
+
+    def _draw(self, wanted: int) -> int:
+        n = self._chunk(wanted)
+        rules.synchronous(self.q, self._model(), self.rng, self.rate.after(self.samples, n))
+        return n
 
 
-class FedSynQ(_Synchronous):
+class FedSynQ(GenerativeLearner):
     """Federated synchronous Q-learning (Woo, Joshi and Chi 2023).
 
     Learn  each agent as `SyncQLearning`, on its own samples
     Talk   every τ = `sync_period` rounds: Q = Σ Q_k/K, and all adopt it
     """
 
+    saved = ("server",)
+    why_no_network = SERVER_STARTS
+
     def __init__(
         self,
-        env: Any,
+        env: Problem,
         *,
         n_agents: int = 1,
         discount: float | None = None,
@@ -114,8 +114,17 @@ class FedSynQ(_Synchronous):
         sync_period: int = 10,
         seed: int | None = None,
     ) -> None:
-        super().__init__(**arguments_of(locals()))
+        super().__init__(env, n_agents, seed, discount)
+        self.rate, self.server = Rate(learning_rate, self.discount), np.zeros(self.shape)
         self.sync_period = checks.integer("sync_period", sync_period, high=2**62)
+
+    def _draw(self, wanted: int) -> int:
+        n, drawn, period = self._chunk(wanted), self.samples, self.sync_period
+        model, rates = self._model(), self.rate.after(drawn, n)
+        rules.synchronous_together(self.q, model, self.rng, rates, drawn, period, self.server)
+        syncs = (drawn + n) // period - drawn // period
+        self.traffic.count(self.q[0], self.server, times=syncs * self.n_agents)
+        return n
 
     def _table(self, index: int | None) -> Array:
         return self.server if index is None else self.q[index]
@@ -130,18 +139,18 @@ class VarianceReducedQLearning(GenerativeLearner):
     with λ_k = 1/(1 + (1 − γ)k). The paper leaves the two constants open.
     """
 
-    saved = (*GenerativeLearner.saved, "epoch", "position", "anchor", "recentred")
+    saved = ("epoch", "position", "anchor", "recentred")
 
     def __init__(
         self,
-        env: Any,
+        env: Problem,
         *,
         discount: float | None = None,
         batch: float = 1.0,
         length: float = 0.25,
         seed: int | None = None,
     ) -> None:
-        super().__init__(n_agents=1, **arguments_of(locals()))
+        super().__init__(env, 1, seed, discount)
         horizon = 1 / (1 - self.discount)
         self.batch = checks.number("batch", batch, ends="()") * horizon**2
         self.length = math.ceil(checks.number("length", length, ends="()") * horizon**3)
@@ -162,7 +171,7 @@ class VarianceReducedQLearning(GenerativeLearner):
         else:
             n = self._chunk(min(wanted, batch + self.length - self.position))
             rates = self.rate.after(self.position - batch, n)
-            rules().variance_reduced(
+            rules.variance_reduced(
                 self.q, self._model(), self.rng, rates, self.anchor, self.recentred
             )
         self.position += n
@@ -182,18 +191,18 @@ class RobustValueIteration(GenerativeLearner):
         uncertainty: "tv" for ½‖P − P̂‖₁ ≤ σ, or "chi2" for Σ(P − P̂)²/P̂ ≤ σ.
     """
 
-    saved = (*GenerativeLearner.saved, "tally")
+    saved = ("tally",)
 
     def __init__(
         self,
-        env: Any,
+        env: Problem,
         *,
         discount: float | None = None,
         uncertainty: str = "tv",
         radius: float = 0.0,
         seed: int | None = None,
     ) -> None:
-        super().__init__(n_agents=1, **arguments_of(locals()))
+        super().__init__(env, 1, seed, discount)
         self.uncertainty, self.radius = uncertainty, checked_ball(uncertainty, radius)
         self.tally = self.sampler.tally(self.rng, 0)
 

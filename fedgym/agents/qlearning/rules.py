@@ -3,45 +3,72 @@
 `observe` and the loops call the same rules. They share this file because numba renews a cached
 function only when its own file changes. Import it late: numba is slow to load.
 
-Tables have a first axis that counts agents, or the two estimates of double Q-learning. `legal`
-and `row` give a state's legal actions as `legal[row]`.
+Tables have a first axis that counts agents, or the two estimates of double Q-learning.
+
+A loop returns only numbers, and writes the rest into its caller's arrays. To return an array numba
+runs Python code, in which a Ctrl-C that is waiting turns into a SystemError.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
 
 from fedgym.core import alias
+from fedgym.core.alias import AliasTable
 from fedgym.core.checks import Array
+from fedgym.core.types import Keywords
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Real = TypeVar("Real", float, Array)
+Transition = tuple[int, int, float, int, bool]  # s, a, r, s′, and whether it terminates
 
 # Rules allocate nothing, so they can do without numba's reference counting, which is slow.
-INLINED: dict[str, Any] = {"forceinline": True, "_nrt": False}
-rule = numba.njit(cache=True, error_model="numpy", **INLINED)
-loop = numba.njit(cache=True, error_model="numpy")
-draw_outcome = numba.njit(**INLINED)(alias.draw_outcome)
-index = np.uint64  # numba tests every signed index for counting from the end
+INLINED: Keywords = {"forceinline": True, "_nrt": False}
+
+
+def _compiled(function: Callable[P, T], options: Keywords) -> Callable[P, T]:
+    try:
+        return numba.njit(cache=True, error_model="numpy", **options)(function)
+    except RuntimeError:  # no folder for the cache can be written, so each process compiles
+        return numba.njit(error_model="numpy", **options)(function)
+
+
+def rule(function: Callable[P, T]) -> Callable[P, T]:
+    return _compiled(function, INLINED)
+
+
+def loop(function: Callable[P, T]) -> Callable[P, T]:
+    return _compiled(function, {})
+
+
+draw_outcome = cast(Callable[..., int], numba.njit(**INLINED)(alias.draw_outcome))
+index = cast(Callable[[int], int], np.uint64)  # numba tests each signed index for being negative
+
+
+# Choosing an action from the values [A] of one state, with one uniform number.
 
 
 @rule
-def highest(q: Array, k: int, twin: int, s: int, legal: Array, row: int) -> float:
-    """max of (Q_k + Q_twin)(s, ·)/2 over the legal actions."""
+def highest(values: Array, legal: Array) -> float:
     top = -np.inf
-    for a in range(q.shape[2]):
-        if legal[row, a]:
-            top = max(top, q[k, s, a] + q[twin, s, a])
-    return top / 2
+    for a in range(len(values)):
+        if legal[a]:
+            top = max(top, values[a])
+    return top
 
 
 @rule
-def greedy(q: Array, k: int, twin: int, s: int, legal: Array, row: int, uniform: float) -> int:
+def greedy(values: Array, legal: Array, uniform: float) -> int:
     """One of the actions that reach `highest`, each as likely."""
-    top, n_tied = 2 * highest(q, k, twin, s, legal, row), 0
-    for a in range(q.shape[2]):
-        n_tied += legal[row, a] & (q[k, s, a] + q[twin, s, a] == top)
+    top, n_tied = highest(values, legal), 0
+    for a in range(len(values)):
+        n_tied += legal[a] & (values[a] == top)
     rank, seen, chosen = int(uniform * n_tied), 0, 0
-    for a in range(q.shape[2] - 1):
-        seen += legal[row, a] & (q[k, s, a] + q[twin, s, a] == top)
+    for a in range(len(values) - 1):
+        seen += legal[a] & (values[a] == top)
         chosen += seen <= rank
     return chosen
 
@@ -59,12 +86,18 @@ def pick(weights: Array, uniform: float) -> int:
 
 
 @rule
-def epsilon_greedy(
-    q: Array, k: int, twin: int, s: int, legal: Array, row: int, epsilon: float, uniform: float
-) -> int:
+def epsilon_greedy(values: Array, legal: Array, epsilon: float, uniform: float) -> int:
     if uniform < epsilon:
-        return pick(legal[row], uniform / epsilon)
-    return greedy(q, k, twin, s, legal, row, (uniform - epsilon) / (1 - epsilon))
+        return pick(legal, uniform / epsilon)
+    return greedy(values, legal, (uniform - epsilon) / (1 - epsilon))
+
+
+# Learning and averaging.
+
+
+@rule
+def scheduled_rate(scale: float, slope: float, t: Real) -> Real:
+    return scale / (1 + slope * t)
 
 
 @rule
@@ -74,36 +107,36 @@ def blend(old: float, target: float, rate: float) -> float:
 
 @rule
 def update(
-    q: Array, k: int, judge: int, step: Any, legal: Array, row: int, discount: float, rate: float
+    q: Array, k: int, judge: int, step: Transition, best: int, discount: float, rate: float
 ) -> None:
-    """Q_k(s, a) ← (1 − η)·Q_k(s, a) + η·[r + γ·Q_judge(s′, argmax Q_k(s′, ·))].
+    """Q_k(s, a) ← (1 − η)·Q_k(s, a) + η·[r + γ·Q_judge(s′, best)], for best = argmax Q_k(s′, ·).
 
-    Q-learning is its own judge. Double Q-learning asks its other table. `step` ends with that
-    argmax, or with −1 if the caller does not know it.
+    Q-learning is its own judge. Double Q-learning asks its other table.
     """
-    s, a, reward, following, terminated, best = step
-    future = 0.0
-    if not terminated:
-        best = greedy(q, k, k, following, legal, row, 0.0) if best < 0 else best
-        future = q[judge, following, index(best)]
+    s, a, reward, following, terminated = step
+    future = 0.0 if terminated else q[judge, following, index(best)]
     q[k, s, a] = blend(q[k, s, a], reward + discount * future, rate)
 
 
 @rule
-def track_leader(q: Array, k: int, s: int, a: int, legal: Array, leaders: Any) -> None:
-    """After Q_k(s, a) has changed, keep the sole best action of s, or −1, and a bound on the rest.
+def toss(coin: float) -> tuple[int, int]:
+    """The table that double Q-learning updates, and the one that judges."""
+    k = int(coin < 0.5)
+    return k, 1 - k
 
-    The leader seldom changes, so this spares most steps their two searches of a row.
-    """
-    leader, rest = leaders
-    others = rest[k, s] if a == leader[k, s] else max(rest[k, s], q[k, s, a])
-    if leader[k, s] < 0 or q[k, s, leader[k, s]] <= others:
-        best, top, others = -1, -np.inf, -np.inf
-        for b in range(q.shape[2]):
-            value = q[k, s, b] if legal[s, b] else -np.inf
-            best, top, others = (b, value, top) if value > top else (best, top, max(others, value))
-        leader[k, s] = best if top > others else -1
-    rest[k, s] = others
+
+@rule
+def ends_period(visits: Array, since_sync: Array, period: int, m: int, s: int, a: int) -> bool:
+    """Count agent m's visit to (s, a). Once all have made `period` steps, a new period begins."""
+    visits[m, s, a] += 1
+    since_sync[m] += 1
+    if since_sync[m] != period:
+        return False
+    for k in range(len(since_sync) - 1, -1, -1):  # the last to step is the likeliest to be behind
+        if since_sync[k] < period:
+            return False
+    since_sync[:] = 0
+    return True
 
 
 @loop
@@ -126,143 +159,282 @@ def average(q: Array, visits: Array, emphasis: float, server: Array) -> None:
                 q[k, s, a], visits[k, s, a] = server[s, a], 0
 
 
-@rule
-def scheduled_rate(scale: float, slope: float, t: Any) -> Any:
-    return scale / (1 + slope * t)
+# Loops along trajectories. A `behavior` or `coins` of None is compiled away.
 
 
-@rule
-def walk(
-    learner: Any, behavior: Any, coins: Any, world: Any, m: int, state: int, draws: Any, tally: Any
-) -> Any:
-    """Agent m acts and learns from `state` on, for a span of its draws or until it terminates.
+class Learner(NamedTuple):
+    """A team's tables and settings, and the uniforms [K, T] that choose its next T actions."""
 
-    `tally` gains the return and the regret. A `behavior` or `coins` of None is compiled away.
-    Returns the number of steps, the last action, the next state and whether that terminates.
+    q: Array
+    updates: Array
+    legal: Array
+    epsilon: float
+    discount: float
+    scale: float
+    slope: float
+    uniforms: Array
+
+
+class Syncing(NamedTuple):
+    server: Array
+    visits: Array
+    since_sync: Array
+    period: int
+    emphasis: float
+
+
+class World(NamedTuple):
+    dynamics: AliasTable
+    rewards: Array
+    regrets: Array
+    time_limit: int
+
+
+class Stretch(NamedTuple):
+    """Up to T steps for each of K agents. Playing it writes into all from `states` on.
+
+    Attributes:
+        starts: [K, ·], the first states of the episodes to come.
+        noise: [K, T], the uniforms that choose next states.
+        states: [K], where each agent is, or −1 between episodes.
+        tallies: [K, 3], the return, regret and length of its episode so far.
+        budget: The steps left, and the episodes that may still begin.
+        used: [2, K], how many steps and starts each agent took.
+        ended: A row per episode that ended: its tally, its agent, and the syncs until then.
     """
-    (q, updates, legal, epsilon, discount, scale, slope), leaders = learner
-    dynamics, rewards, regrets, _ = world
-    uniforms, noise, first, stop = draws
-    n_states, n_actions = index(rewards.shape[0]), index(rewards.shape[1])
-    leader, twin = leaders[0], m if coins is None else m + 1
-    s, total, regret = index(state), tally[0], tally[1]
-    for t in range(index(first), index(stop)):
-        if behavior is not None:
-            a = index(pick(behavior[m, s], uniforms[t]))
-        elif uniforms[t] >= epsilon and leader[m, s] >= 0:
-            a = index(leader[m, s])
-        else:
-            a = index(epsilon_greedy(q, m, twin, s, legal, s, epsilon, uniforms[t]))
-        following = index(draw_outcome(dynamics, s * n_actions + a, noise[t], index))
-        terminated = following >= n_states
-        k = m if coins is None else int(coins[t] < 0.5)
-        updates[k, s, a] += 1
-        step = (
-            s,
-            a,
-            rewards[s, a],
-            following,
-            terminated,
-            -1 if terminated else leader[k, following],
-        )
-        rate = scheduled_rate(scale, slope, updates[k, s, a])
-        update(q, k, m + twin - k, step, legal, following, discount, rate)
-        if coins is None:
-            track_leader(q, k, s, a, legal, leaders)
-        s, total, regret = following, total + rewards[s, a], regret + regrets[s, a]
-        if terminated:
-            break
-    tally[0], tally[1] = total, regret
-    return t + 1 - first, a, s, terminated
+
+    world: World
+    starts: Array
+    noise: Array
+    states: Array
+    tallies: Array
+    budget: Array
+    used: Array
+    ended: Array
+
+
+class Leaders(NamedTuple):
+    """For each table and state, the sole best action, or −1, and a bound on the others' values.
+
+    The leader seldom changes, so this spares most steps their two searches of a row.
+    """
+
+    action: Array
+    rest: Array
+
+
+@rule
+def track_leader(q: Array, k: int, s: int, a: int, legal: Array, leaders: Leaders) -> None:
+    """Call it after Q_k(s, a) has changed."""
+    leader, rest = leaders
+    others = rest[k, s] if a == leader[k, s] else max(rest[k, s], q[k, s, a])
+    if leader[k, s] < 0 or q[k, s, leader[k, s]] <= others:
+        best, top, others = -1, -np.inf, -np.inf
+        for b in range(q.shape[2]):
+            value = q[k, s, b] if legal[s, b] else -np.inf
+            best, top, others = (b, value, top) if value > top else (best, top, max(others, value))
+        leader[k, s] = best if top > others else -1
+    rest[k, s] = others
+
+
+@rule
+def choose(
+    learner: Learner, behavior: Array | None, values: Array, leader: int, m: int, s: int, t: int
+) -> int:
+    """Agent m's t-th action. `leader` is the sole best of `values`, or −1 if that is not known."""
+    uniform = learner.uniforms[m, t]
+    if behavior is not None:
+        return index(pick(behavior[m, s], uniform))
+    if uniform >= learner.epsilon and leader >= 0:
+        return index(leader)
+    return index(epsilon_greedy(values, learner.legal[s], learner.epsilon, uniform))
+
+
+@rule
+def move(world: World, s: int, a: int, noise: float) -> Transition:
+    n_states, n_actions = world.rewards.shape
+    following = index(draw_outcome(world.dynamics, s * index(n_actions) + a, noise, index))
+    return s, a, world.rewards[s, a], following, following >= index(n_states)
+
+
+@rule
+def learn(learner: Learner, leaders: Leaders, k: int, judge: int, step: Transition) -> None:
+    s, a, _, following, terminated = step
+    learner.updates[k, s, a] += 1
+    rate = scheduled_rate(learner.scale, learner.slope, learner.updates[k, s, a])
+    best = 0 if terminated else leaders.action[k, following]
+    if best < 0:
+        best = greedy(learner.q[k, following], learner.legal[following], 0.0)
+    update(learner.q, k, judge, step, best, learner.discount, rate)
+
+
+@rule
+def q_learning_step(
+    learner: Learner, behavior: Array | None, leaders: Leaders, run: Stretch, m: int, s: int, t: int
+) -> Transition:
+    a = choose(learner, behavior, learner.q[m, s], leaders.action[m, s], m, s, t)
+    step = move(run.world, s, a, run.noise[m, t])
+    learn(learner, leaders, m, m, step)
+    track_leader(learner.q, m, s, a, learner.legal, leaders)
+    return step
+
+
+@rule
+def double_step(
+    learner: Learner,
+    behavior: Array | None,
+    leaders: Leaders,
+    run: Stretch,
+    coin: float,
+    s: int,
+    t: int,
+    both: Array,
+) -> Transition:
+    """`both` is room for the sum of the two tables' rows. Leaders stay unknown."""
+    for a in range(len(both)):
+        both[a] = learner.q[0, s, a] + learner.q[1, s, a]
+    step = move(run.world, s, choose(learner, behavior, both, -1, 0, s, t), run.noise[0, t])
+    own, other = toss(coin)
+    learn(learner, leaders, own, other, step)
+    return step
+
+
+@rule
+def may_step(run: Stretch, m: int) -> bool:
+    """Whether the budget lets agent m go on. Between episodes, it begins the next."""
+    if run.budget[0] == 0 or (run.states[m] < 0 and run.budget[1] == 0):
+        return False
+    if run.states[m] < 0:
+        run.states[m] = run.starts[m, run.used[1, m]]
+        run.used[1, m] += 1
+        run.budget[1] -= 1
+    return True
+
+
+@rule
+def ends_episode(run: Stretch, m: int, steps: int, terminated: bool, row: int, syncs: int) -> bool:
+    """Count agent m's steps. If they end its episode, that goes into this row of `ended`."""
+    run.budget[0] -= steps
+    run.used[0, m] += steps
+    run.tallies[m, 2] += steps
+    if not terminated and run.tallies[m, 2] != run.world.time_limit:
+        return False
+    for column in range(3):
+        run.ended[row, column], run.tallies[m, column] = run.tallies[m, column], 0
+    run.ended[row, 3], run.ended[row, 4], run.states[m] = m, syncs, -1
+    return True
 
 
 @loop
-def along_trajectories(
-    learner: Any, behavior: Any, coins: Any, federation: Any, world: Any, draws: Any, runs: Any
-) -> Any:
-    """Agents walk until their draws or the budget end: a step each in turn, if they average.
-
-    Returns how many steps and starts each used, and a row per episode that ended: its return,
-    regret, length and agent, and the averagings so far.
-    """
-    server, visits, since_sync, period, emphasis = federation
-    starts, noise, uniforms = draws
-    # Each agent's state, or −1; its return, regret and length; the steps and episodes left.
-    states, tallies, budget = runs
-    q, time_limit, (n_agents, n_ticks) = learner[0], world[3], noise.shape
-    used, ended = np.zeros((2, n_agents), np.int64), np.empty((n_agents * n_ticks, 5))
-    leaders = np.full(q.shape[:2], -1), np.zeros(q.shape[:2])
-    n_ended = syncs = tick = 0
-    steps_left, behind = budget[0], np.count_nonzero(since_sync < period)
-
-    while tick < n_ticks:
-        steps = 1
-        for m in range(n_agents):
-            if steps_left == 0 or (states[m] < 0 and budget[1] == 0):
-                continue
-            if states[m] < 0:
-                states[m] = starts[m, used[1, m]]
-                used[1, m] += 1
-                budget[1] -= 1
-            if not period:
-                steps = min(n_ticks - tick, steps_left, time_limit - int(tallies[m, 2]))
-            s, span = states[m], (uniforms[m], noise[m], tick, tick + steps)
-            steps, a, states[m], terminated = walk(
-                (learner, leaders), behavior, coins, world, m, s, span, tallies[m]
-            )
-            steps_left -= steps
-            used[0, m] += steps
-            tallies[m, 2] += steps
-
-            if period:
-                visits[m, s, a] += 1
-                since_sync[m] += 1
-                behind -= since_sync[m] == period
-                if behind == 0:
-                    average(q, visits, emphasis, server)
-                    leaders[0][:] = -1
-                    since_sync[:], behind, syncs = 0, n_agents, syncs + 1
-            if terminated or tallies[m, 2] == time_limit:
-                for column in range(3):
-                    ended[n_ended, column], tallies[m, column] = tallies[m, column], 0
-                ended[n_ended, 3], ended[n_ended, 4] = m, syncs
-                states[m], n_ended = -1, n_ended + 1
+def alone(learner: Learner, behavior: Array | None, coins: Array | None, run: Stretch) -> int:
+    """One agent's Q-learning, which `coins` make double. Returns how many episodes ended."""
+    q, world, n_ticks = learner.q, run.world, run.noise.shape[1]
+    leaders = Leaders(np.full(q.shape[:2], -1), np.zeros(q.shape[:2]))
+    both = np.empty(q.shape[2])
+    tick = n_ended = 0
+    while tick < n_ticks and may_step(run, 0):
+        s, total, regret = index(run.states[0]), run.tallies[0, 0], run.tallies[0, 1]
+        steps = min(n_ticks - tick, run.budget[0], world.time_limit - int(run.tallies[0, 2]))
+        for t in range(index(tick), index(tick + steps)):
+            if coins is None:
+                step = q_learning_step(learner, behavior, leaders, run, 0, s, t)
+            else:
+                step = double_step(learner, behavior, leaders, run, coins[t], s, t, both)
+            _, a, reward, following, terminated = step
+            s, total, regret = following, total + reward, regret + world.regrets[s, a]
+            if terminated:
+                steps = int(t) + 1 - tick
+                break
+        run.states[0], run.tallies[0, 0], run.tallies[0, 1] = s, total, regret
+        n_ended += ends_episode(run, 0, steps, terminated, n_ended, 0)
         tick += steps
-    budget[0] = steps_left
-    return used, ended[:n_ended].copy(), syncs
+    return n_ended
+
+
+@loop
+def together(
+    learner: Learner, behavior: Array | None, syncing: Syncing, run: Stretch
+) -> tuple[int, int]:
+    """Agents take a step each in turn, and average. Returns the episodes ended and the syncs."""
+    q, (server, visits, since_sync, period, emphasis) = learner.q, syncing
+    leaders = Leaders(np.full(q.shape[:2], -1), np.zeros(q.shape[:2]))
+    n_ended = syncs = 0
+    for t in range(run.noise.shape[1]):
+        for m in range(len(q)):
+            if not may_step(run, m):
+                continue
+            step = q_learning_step(learner, behavior, leaders, run, m, index(run.states[m]), t)
+            s, a, reward, run.states[m], terminated = step
+            run.tallies[m, 0] += reward
+            run.tallies[m, 1] += run.world.regrets[s, a]
+            if ends_period(visits, since_sync, period, m, s, a):
+                average(q, visits, emphasis, server)
+                leaders.action[:] = -1
+                syncs += 1
+            n_ended += ends_episode(run, m, 1, terminated, n_ended, syncs)
+    return n_ended, syncs
+
+
+# Loops on a generative model.
+
+
+class Model(NamedTuple):
+    dynamics: AliasTable
+    rewards: Array
+    legal: Array
+    discount: float
 
 
 @rule
 def fill_values(values: Array, q: Array, k: int, legal: Array) -> None:
     """V(s) = max Q_k(s, ·). The entry after the last state, an episode's end, stays 0."""
     for s in range(len(legal)):
-        values[s] = highest(q, k, k, s, legal, s)
+        values[s] = highest(q[k, s], legal[s])
+
+
+@rule
+def sweep(
+    q: Array, k: int, model: Model, rng: np.random.Generator, rate: float, values: Array
+) -> None:
+    """Q_k ← (1 − η)·Q_k + η·T̂(Q_k) at every pair. `values` is room for V."""
+    dynamics, rewards, legal, discount = model
+    fill_values(values, q, k, legal)
+    for s in range(q.shape[1]):
+        for a in range(q.shape[2]):
+            if legal[s, a]:
+                future = values[draw_outcome(dynamics, s * q.shape[2] + a, rng.random(), int)]
+                q[k, s, a] = blend(q[k, s, a], rewards[s, a] + discount * future, rate)
 
 
 @loop
-def synchronous(
-    q: Array, model: Any, rng: Any, rates: Array, drawn: int, period: int, server: Array
+def synchronous(q: Array, model: Model, rng: np.random.Generator, rates: Array) -> None:
+    values = np.zeros(len(model.legal) + 1)
+    for rate in rates:
+        sweep(q, 0, model, rng, rate, values)
+
+
+@loop
+def synchronous_together(
+    q: Array,
+    model: Model,
+    rng: np.random.Generator,
+    rates: Array,
+    drawn: int,
+    period: int,
+    server: Array,
 ) -> None:
-    """Q_k ← (1 − η)·Q_k + η·T̂(Q_k) at every pair, averaged every `period` rounds."""
-    dynamics, rewards, legal, discount = model
-    values, no_visits = np.zeros(len(legal) + 1), np.zeros(q.shape, np.int64)
+    """Every agent sweeps in each round, and they average every `period` rounds."""
+    values, no_visits = np.zeros(len(model.legal) + 1), np.zeros(q.shape, np.int64)
     for t, rate in enumerate(rates):
         for k in range(len(q)):
-            fill_values(values, q, k, legal)
-            for s in range(q.shape[1]):
-                for a in range(q.shape[2]):
-                    if legal[s, a]:
-                        future = values[
-                            draw_outcome(dynamics, s * q.shape[2] + a, rng.random(), int)
-                        ]
-                        q[k, s, a] = blend(q[k, s, a], rewards[s, a] + discount * future, rate)
-        if period and (drawn + t + 1) % period == 0:
+            sweep(q, k, model, rng, rate, values)
+        if (drawn + t + 1) % period == 0:
             average(q, no_visits, 0.0, server)
 
 
 @loop
 def variance_reduced(
-    q: Array, model: Any, rng: Any, rates: Array, anchor: Array, recentred: Array
+    q: Array, model: Model, rng: np.random.Generator, rates: Array, anchor: Array, recentred: Array
 ) -> None:
     """Q ← (1 − λ)·Q + λ·[T̂(Q) − T̂(Q̄) + T̃], both T̂ on one sample. `anchor` is max Q̄."""
     dynamics, _, legal, discount = model

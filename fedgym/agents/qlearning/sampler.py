@@ -2,18 +2,17 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fedgym.core.alias import AliasTable, alias_table
 from fedgym.core.checks import Array
-from fedgym.core.codec import storable
+from fedgym.core.codec import stored_as
 from fedgym.core.mdp import FiniteMDP
-from fedgym.core.task import Task
+from fedgym.core.task import Problem, Task
 
 
-@storable
+@stored_as("Sampler")
 @dataclass(frozen=True, eq=False)
 class Sampler:
     """Agents read `rewards`, and learn of the kernel only through `table` and `tally`."""
@@ -23,7 +22,7 @@ class Sampler:
     kernel: Array
 
     @classmethod
-    def of(cls, env: Any, discount: float | None) -> "Sampler":
+    def of(cls, env: Problem, discount: float | None) -> "Sampler":
         if isinstance(env, Sampler):
             return env
         mdp = FiniteMDP.from_env(env, discount)

@@ -1,93 +1,116 @@
 """Q-learning along a trajectory, by one agent or by a federation."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from abc import abstractmethod
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fedgym.agents.base import Step, arguments_of
-from fedgym.agents.qlearning.base import LearningRate, Rate, TabularAgent, rules
+from fedgym.agents.base import Step
+from fedgym.agents.federation.traffic import Traffic
+from fedgym.agents.qlearning.base import SERVER_STARTS, LearningRate, Rate, TabularAgent, rules
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.mdp import checked_policies
-from fedgym.core.randomness import Stream, generator
+from fedgym.core.randomness import Stream, generator, peek_each, take_each
+from fedgym.core.shortcuts import holds
+from fedgym.core.task import Problem
+from fedgym.core.types import Integers
 
 
 class TrajectoryLearner(TabularAgent):
-    """Agents that update the pair they visit, and average every `sync_period` steps if not 0."""
+    """Agents that play `behavior`, or else ε-greedily, and update the pair that they visit.
 
-    saved = (
-        *("traffic", "q", "updates", "offered", "streams", "coins"),
-        *("server", "visits", "since_sync"),
-    )
-    double = False
+    An algorithm says what it learns from one step in `_observe`, and names the compiled loop that
+    takes the same steps in `_loop`.
+    """
 
-    def __init__(self, env: Any, n_agents: int, seed: int | None, **arguments: Any) -> None:
-        super().__init__(env, n_agents, seed, **arguments)
-        self.rate = Rate(arguments["learning_rate"], self.discount)
-        self.epsilon = checks.number("epsilon", arguments["epsilon"], 0, 1, "[]")
-        self.behavior = np.empty((0, *self.shape))
-        if (behavior := arguments["behavior"]) is not None:
+    saved: tuple[str, ...] = ("q", "updates", "offered", "streams")
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        skipped = "_state", "_allowed", "_acting_values", "_update", "_count", "_reset"
+        if not holds(cls, "quick", *skipped):
+            cls.quick = False
+
+    def __init__(
+        self,
+        env: Problem,
+        n_agents: int,
+        seed: int | None,
+        discount: float | None,
+        learning_rate: LearningRate,
+        behavior: ArrayLike | None,
+        epsilon: float,
+    ) -> None:
+        super().__init__(env, n_agents, seed, discount)
+        self.rate = Rate(learning_rate, self.discount)
+        self.epsilon = checks.number("epsilon", epsilon, 0, 1, "[]")
+        self.behavior: Array | None = None
+        if behavior is not None:
             self.behavior = checked_policies("behavior", behavior, self.legal, self.n_agents)
-        self.q = np.zeros((self.n_agents + self.double, *self.shape))
         self.updates = np.zeros(self.q.shape, np.int64)
         self.offered = np.zeros(self.shape, bool)  # by the masks that came with observations
         self.streams = [Stream(generator(self.seed, "actions", m)) for m in range(self.n_agents)]
-        self.coins = Stream(generator(self.seed, "coins"))
-
-        self.sync_period, self.emphasis = 0, 0.0
-        self.server, self.visits = np.zeros(self.shape), np.zeros_like(self.updates)
-        self.since_sync = np.zeros(self.n_agents, np.int64)
-
-    def sync_messages(self) -> tuple[Any, Array]:
-        """One agent's upload and download at an averaging."""
-        return (self.q[0], self.visits[0]) if self.emphasis else self.q[0], self.server
 
     def _act(self, index: int, x: Array, legal: Array | None) -> int:
-        s = self.encoder.state(x)
-        allowed, stream = self._allowed(s, legal), self.streams[index]
-        if len(self.behavior):
-            chances = self.behavior[index, s] * (1 if legal is None else legal)
-            if not chances.any():
-                raise ValueError(f"behavior plays none of the actions that are legal in state {s}")
-            return rules().pick(chances, stream.next())
-        twin = index + self.double
-        return rules().epsilon_greedy(self.q, index, twin, s, *allowed, self.epsilon, stream.next())
+        s, stream = self._state(x), self.streams[index]
+        allowed = self._allowed(s, legal)
+        if self.behavior is not None:
+            return rules.pick(_weights(self.behavior[index], s, legal), stream.next())
+        values = self._acting_values(index, s)
+        return rules.epsilon_greedy(values, allowed, self.epsilon, stream.next())
 
-    def _observe(self, index: int, step: Step) -> None:
-        s, a = self.encoder.state(step.x), step.action
-        following = self.encoder.state(step.next_x)  # type: ignore[arg-type]
-        k = int(self.coins.peek(1)[0] < 0.5) if self.double else index
-        rate = self.rate.at(int(self.updates[k, s, a]) + 1)
-        self.coins.take(self.double)
+    def _probabilities(self, index: int, x: Array, legal: Array | None) -> Array:
+        states = self.encoder.state(x)
+        if self.behavior is not None:
+            return _shares(_weights(self.behavior[index], states, legal))
+        allowed = self.legal[states] if legal is None else legal
+        values = np.where(allowed, self._acting_values(index, states), -np.inf)
+        best = values == values.max(axis=1, keepdims=True)
+        return self.epsilon * _shares(allowed) + (1 - self.epsilon) * _shares(best)
+
+    def _acting_values(self, index: int, states: Integers) -> Array:
+        """What a member is ε-greedy on."""
+        return self.q[index, states]
+
+    def _update(self, k: int, judge: int, step: Step) -> None:
+        """Move Q_k(s, a) toward r + γ·Q_judge(s′, argmax Q_k(s′, ·))."""
+        assert step.next_x is not None
+        s, a, following = self._state(step.x), step.action, self._state(step.next_x)
+        rate = self.rate.at(int(self.updates[k, s, a]) + 1)  # first, since the user's may raise
         self.updates[k, s, a] += 1
         self.offered[s, a] |= self.offered[s].any()
-        transition = s, a, step.reward, following, step.terminated, -1
-        allowed = self._allowed(following, step.next_legal)
-        judge = 1 - k if self.double else k
-        rules().update(self.q, k, judge, transition, *allowed, self.discount, rate)
+        best = rules.greedy(self.q[k, following], self._allowed(following, step.next_legal), 0.0)
+        transition = s, a, step.reward, following, step.terminated
+        rules.update(self.q, k, judge, transition, best, self.discount, rate)
 
-        if self.sync_period:
-            self.visits[index, s, a] += 1
-            self.since_sync[index] += 1
-            if self.since_sync[index] == self.sync_period == self.since_sync.min():
-                rules().average(self.q, self.visits, self.emphasis, self.server)
-                self.since_sync[:] = 0
-                self.traffic.count(*self.sync_messages(), times=self.n_agents)
+    def _play(self, stretch: rules.Stretch) -> Array:
+        """Play it in a compiled loop. Returns the traffic's totals [n, 3] as each episode ended."""
+        settings = self.epsilon, self.discount, self.rate.scale, self.rate.slope
+        uniforms = peek_each(self.streams, stretch.noise.shape[1])
+        learner = rules.Learner(self.q, self.updates, self.legal, *settings, uniforms)
+        totals = self._loop(learner, stretch)
+        take_each(self.streams, stretch.used[0])
+        return totals
 
-    def _allowed(self, s: int, legal: Array | None) -> tuple[Array, int]:
+    @abstractmethod
+    def _loop(self, learner: rules.Learner, stretch: rules.Stretch) -> Array:
+        """The algorithm's own part of `_play`."""
+
+    def _state(self, x: Array) -> int:
+        return int(self.encoder.state(x))
+
+    def _allowed(self, s: int, legal: Array | None) -> Array:
         if legal is None:
-            return self.legal, s
+            return self.legal[s]
         self.offered[s] |= legal
-        return legal[None], 0
+        return legal
 
     def _known_legal(self) -> Array:
         return self.legal & (self.offered | ~self.offered.any(axis=1, keepdims=True))
-
-    def _table(self, index: int | None) -> Array:
-        if self.double:
-            return self.q.mean(axis=0)
-        return self.server if index is None and self.sync_period else self.q[index or 0]
 
 
 class QLearning(TrajectoryLearner):
@@ -102,17 +125,26 @@ class QLearning(TrajectoryLearner):
         behavior: The policy [S, A] to play. Without one the agent is ε-greedy.
     """
 
+    quick = True
+
     def __init__(
         self,
-        env: Any,
+        env: Problem,
         *,
         discount: float | None = None,
         learning_rate: LearningRate = "rescaled_linear",
-        behavior: Any = None,
+        behavior: ArrayLike | None = None,
         epsilon: float = 0.1,
         seed: int | None = None,
     ) -> None:
-        super().__init__(n_agents=1, **arguments_of(locals()))
+        super().__init__(env, 1, seed, discount, learning_rate, behavior, epsilon)
+
+    def _observe(self, index: int, step: Step) -> None:
+        self._update(0, judge=0, step=step)
+
+    def _loop(self, learner: rules.Learner, stretch: rules.Stretch) -> Array:
+        n_ended = rules.alone(learner, self.behavior, None, stretch)
+        return np.broadcast_to(self.traffic.totals(), (n_ended, 3))
 
 
 class DoubleQLearning(QLearning):
@@ -123,7 +155,46 @@ class DoubleQLearning(QLearning):
     It acts on, and reports, the mean of the two tables.
     """
 
-    double = True
+    saved = ("coins",)
+    quick = True
+
+    def __init__(
+        self,
+        env: Problem,
+        *,
+        discount: float | None = None,
+        learning_rate: LearningRate = "rescaled_linear",
+        behavior: ArrayLike | None = None,
+        epsilon: float = 0.1,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(
+            env,
+            discount=discount,
+            learning_rate=learning_rate,
+            behavior=behavior,
+            epsilon=epsilon,
+            seed=seed,
+        )
+        self.q, self.updates = self.q.repeat(2, axis=0), self.updates.repeat(2, axis=0)
+        self.coins = Stream(generator(self.seed, "coins"))
+
+    def _observe(self, index: int, step: Step) -> None:
+        own, other = rules.toss(self.coins.peek(1)[0])
+        self._update(own, judge=other, step=step)
+        self.coins.next()  # only a step that is learnt from spends its coin
+
+    def _acting_values(self, index: int, states: Integers) -> Array:
+        return self.q[0, states] + self.q[1, states]
+
+    def _table(self, index: int | None) -> Array:
+        return self.q.mean(axis=0)
+
+    def _loop(self, learner: rules.Learner, stretch: rules.Stretch) -> Array:
+        coins = self.coins.peek(stretch.noise.shape[1])
+        n_ended = rules.alone(learner, self.behavior, coins, stretch)
+        self.coins.take(int(stretch.used[0, 0]))
+        return np.broadcast_to(self.traffic.totals(), (n_ended, 3))
 
 
 class FedAsynQ(TrajectoryLearner):
@@ -139,27 +210,76 @@ class FedAsynQ(TrajectoryLearner):
             agent's visits to the pair in this period.
     """
 
+    saved = ("server", "visits", "since_sync")
+    quick = True
     steps_together = True
+    why_no_network = SERVER_STARTS
 
     def __init__(
         self,
-        env: Any,
+        env: Problem,
         *,
         n_agents: int = 1,
         discount: float | None = None,
         learning_rate: LearningRate = 0.1,
-        behavior: Any = None,
+        behavior: ArrayLike | None = None,
         epsilon: float = 0.1,
         sync_period: int = 50,
         averaging: str = "equal",
         seed: int | None = None,
     ) -> None:
-        super().__init__(**arguments_of(locals()))
+        super().__init__(env, n_agents, seed, discount, learning_rate, behavior, epsilon)
         self.sync_period = checks.integer("sync_period", sync_period, high=2**62)
-        if checks.choice("averaging", averaging, ("equal", "importance")) == "importance":
-            if self.rate.slope or self.rate.scale == 1:
-                raise ValueError(
-                    "importance averaging needs a constant learning_rate below 1, got "
-                    f"{learning_rate!r}"
-                )
-            self.emphasis = -math.log1p(-self.rate.scale)
+        self.emphasis = _emphasis(averaging, self.rate)
+        self.server, self.visits = np.zeros(self.shape), np.zeros_like(self.updates)
+        self.since_sync = np.zeros(self.n_agents, np.int64)
+
+    def _observe(self, index: int, step: Step) -> None:
+        self._update(index, judge=index, step=step)
+        s, a = self._state(step.x), step.action
+        if rules.ends_period(self.visits, self.since_sync, self.sync_period, index, s, a):
+            rules.average(self.q, self.visits, self.emphasis, self.server)
+            self._count(self.traffic, syncs=1)
+
+    def _count(self, traffic: Traffic, syncs: int) -> None:
+        """Each agent sends its table, with its visits if those weigh, and gets the server's."""
+        upload = (self.q[0], self.visits[0]) if self.emphasis else self.q[0]
+        traffic.count(upload, self.server, times=syncs * self.n_agents)
+
+    def _table(self, index: int | None) -> Array:
+        return self.server if index is None else self.q[index]
+
+    def _loop(self, learner: rules.Learner, stretch: rules.Stretch) -> Array:
+        state = self.server, self.visits, self.since_sync
+        syncing = rules.Syncing(*state, self.sync_period, self.emphasis)
+        n_ended, syncs = rules.together(learner, self.behavior, syncing, stretch)
+        before, one = self.traffic.totals(), Traffic()
+        self._count(one, syncs=1)
+        self._count(self.traffic, syncs)
+        return np.outer(stretch.ended[:n_ended, 4].astype(np.int64), one.totals()) + before
+
+
+def _emphasis(averaging: str, rate: Rate) -> float:
+    """The c of α_k ∝ exp(c·N_k)."""
+    if checks.choice("averaging", averaging, ("equal", "importance")) == "equal":
+        return 0.0
+    if rate.slope or rate.scale == 1:
+        raise ValueError(
+            f"importance averaging needs a constant learning_rate below 1, got {rate.given!r}"
+        )
+    return -math.log1p(-rate.scale)
+
+
+def _weights(policy: Array, states: Integers, legal: Array | None) -> Array:
+    """The policy's rows for these states, less what a mask forbids."""
+    if legal is None:
+        return policy[states]
+    weights = policy[states] * legal
+    if not (playable := weights.any(axis=-1)).all():
+        s = np.ravel(states)[playable.argmin()]
+        raise ValueError(f"behavior plays none of the actions that are legal in state {s}")
+    return weights
+
+
+def _shares(weights: Array) -> Array:
+    return weights / weights.sum(axis=-1, keepdims=True)

@@ -1,12 +1,12 @@
 """Asynchrony is cheap: Theorems 4.3 and 5.1."""
 
 import functools
-from typing import Any
 
 import gymnasium as gym
 import pandas as pd
 
 from fedgym import agents
+from fedgym.core.types import Keyword, Keywords
 from fedgym.experiments.claims.findings import Finding, Report, grid, plot_means, ratio, slope
 from fedgym.experiments.figures import panels
 from fedgym.experiments.running.run import run
@@ -23,7 +23,7 @@ def asynchrony(quick: bool) -> Report:
     findings, frames = [], []
     for name, (_, episodes) in PROBLEMS.items():
         base = episodes // 4 if quick else episodes
-        sweeps: dict[str, Any] = {
+        sweeps: dict[str, tuple[float, ...]] = {
             "n_agents": (2, 8) if quick else (1, 2, 4, 8, 16, 32),
             "episodes": (base // 10, base) if quick else (base // 10, base, 10 * base),
             "alpha": (1, 4) if quick else (1 / 64, 1 / 16, 1 / 4, 1, 4, 16),
@@ -56,14 +56,14 @@ def asynchrony(quick: bool) -> Report:
 
 
 def _vary(name: str, episodes: int, setting: str, value: float, seed: int) -> tuple[float, int]:
-    settings: dict[str, Any] = {"episodes": episodes, setting: value}
+    settings: Keywords = {"episodes": episodes, setting: value}
     return _scheduled(name, "uniform", seed=seed, **settings)
 
 
 def _scheduled(
-    name: str, schedule: str, episodes: int, seed: int, n_agents: int = 8, **settings: Any
+    name: str, schedule: str, episodes: int, seed: int, n_agents: int = 8, **settings: Keyword
 ) -> tuple[float, int]:
     env = gym.make(env_id(PROBLEMS[name][0]), instance_seed=seed)
     team = getattr(agents, name)(env, n_agents=n_agents, seed=seed, **settings)
-    result: Any = run(team, env, episodes=episodes, schedule=schedule, seed=seed, progress=False)
-    return result.regret[-1], result.exchanges[-1]
+    result = run(team, env, episodes=episodes, schedule=schedule, seed=seed, progress=False)
+    return result.to_frame()["regret"].iloc[-1], result.exchanges[-1]

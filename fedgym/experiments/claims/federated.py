@@ -1,14 +1,15 @@
 """Federation gives linear speed-up, and heterogeneity is a blessing."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 
 from fedgym.agents import FedAsynQ, FedSynQ
+from fedgym.core.mdp import FiniteMDP
 from fedgym.core.randomness import child_seed
+from fedgym.core.types import Keyword, Keywords
 from fedgym.experiments.claims.findings import (
     Finding,
     Report,
@@ -87,32 +88,31 @@ def heterogeneity(quick: bool) -> Report:
 
 
 def _errors(
-    n_actions: int, n_agents: int, strides: list[int], seed: int, **settings: Any
+    n_actions: int, n_agents: int, strides: list[int], seed: int, **settings: Keyword
 ) -> Iterator[tuple[float, int]]:
     """The error and the messages of a `FedAsynQ` team after each stride of steps an agent."""
-    envs: list[Any] = [_env(n_actions) for _ in range(n_agents)]
-    core = envs[0].unwrapped
-    team = FedAsynQ(
-        core, n_agents=n_agents, behavior=core.behavior(n_agents), seed=seed, **settings
-    )
-    truth = core.mdp.solve()
+    envs = [_env(n_actions) for _ in range(n_agents)]
+    core, behavior = envs[0].unwrapped, envs[0].get_wrapper_attr("behavior")(n_agents)
+    team = FedAsynQ(core, n_agents=n_agents, behavior=behavior, seed=seed, **settings)
+    truth = FiniteMDP.from_env(core).solve()
     for number, stride in enumerate(strides):
         start = None if number else child_seed(seed, "run")
         run(team, envs, steps=stride * n_agents, seed=start, progress=False)
         yield sup_error(team.q_values, truth), team.traffic.messages
 
 
-def _env(n_actions: int) -> Any:
+def _env(n_actions: int) -> gym.Env:
     return gym.make(env_id("HeterogeneousCoverage"), n_actions=n_actions, discount=DISCOUNT)
 
 
 def _settled_error(method: str, n_agents: int, seed: int) -> float:
     """The mean squared error over the second half of 60,000 steps, when the start is forgotten."""
     strides = [30_000] + [1500] * 20
-    settings: dict[str, Any] = {"learning_rate": 0.02, "sync_period": 5}
+    settings: Keywords = {"learning_rate": 0.02, "sync_period": 5}
     if method == "FedSynQ":
         core = _env(4).unwrapped
-        team, truth = FedSynQ(core, n_agents=n_agents, seed=seed, **settings), core.mdp.solve()
+        team = FedSynQ(core, n_agents=n_agents, seed=seed, **settings)
+        truth = FiniteMDP.from_env(core).solve()
         errors = [sup_error(team.learn(n // 5).q_values, truth) for n in strides]
     else:
         errors = [e for e, _ in _errors(4, n_agents, strides, seed, averaging=method, **settings)]

@@ -3,10 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from fedgym.core.checks import Array
 from fedgym.core.randomness import generator
@@ -44,7 +47,7 @@ class Report(NamedTuple):
     title: str
     findings: list[Finding]
     data: pd.DataFrame
-    figure: Any
+    figure: Figure
 
 
 class Grid(NamedTuple):
@@ -54,7 +57,9 @@ class Grid(NamedTuple):
     frame: pd.DataFrame
 
 
-def grid(function: Callable[..., Any], outputs: Sequence[str], **axes: Sequence[Any]) -> Grid:
+def grid(
+    function: Callable[..., ArrayLike], outputs: Sequence[str], **axes: Sequence[object]
+) -> Grid:
     calls = list(itertools.product(*axes.values()))
     values = np.array(in_parallel(function, calls), float)
     measured = pd.DataFrame(values.reshape(len(calls), -1), columns=list(outputs))
@@ -62,7 +67,7 @@ def grid(function: Callable[..., Any], outputs: Sequence[str], **axes: Sequence[
     return Grid(values.reshape(*map(len, axes.values()), *values.shape[1:]), frame)
 
 
-def estimate(statistic: Callable[[Array], Any], runs: Array) -> tuple[float, float, float]:
+def estimate(statistic: Callable[[Array], float], runs: Array) -> tuple[float, float, float]:
     """A statistic of the means over the last axis, the seeds, and its bootstrap interval."""
     picks = generator(0, "bootstrap").integers(runs.shape[-1], size=(RESAMPLES, runs.shape[-1]))
     low, high = np.quantile([statistic(runs[..., p].mean(axis=-1)) for p in picks], [0.025, 0.975])
@@ -83,7 +88,7 @@ def sup_error(q: Array, truth: Array) -> float:
     return np.abs(q[legal] - truth[legal]).max()
 
 
-def plot_means(axes: Any, x: Sequence[float], runs: Array, label: str | None = None) -> None:
+def plot_means(axes: Axes, x: Sequence[float], runs: Array, label: str | None = None) -> None:
     """Means over the last axis with bars of two standard errors, on log scales."""
     bars = 2 * runs.std(axis=-1, ddof=1) / math.sqrt(runs.shape[-1])
     axes.errorbar(x, runs.mean(axis=-1), bars, marker="o", markersize=4, label=label)

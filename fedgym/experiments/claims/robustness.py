@@ -1,10 +1,10 @@
 """The price of robustness depends on the ball."""
 
-from typing import Any
-
 import gymnasium as gym
 
 from fedgym.agents import RobustValueIteration
+from fedgym.core.mdp import FiniteMDP
+from fedgym.core.types import Keywords
 from fedgym.experiments.claims.findings import Finding, Report, grid, plot_means, ratio, sup_error
 from fedgym.experiments.figures import panels
 from fedgym.registry import env_id
@@ -38,7 +38,7 @@ def robustness(quick: bool) -> Report:
 
 
 def _squared_error(uncertainty: str, radius: float, seed: int) -> float:
-    ball: dict[str, Any] = {"uncertainty": uncertainty, "radius": radius}
-    env: Any = gym.make(env_id("RobustHard"), discount=0.99, **ball)
+    ball: Keywords = {"uncertainty": uncertainty, "radius": radius}
+    env = gym.make(env_id("RobustHard"), discount=0.99, **ball)
     learnt = RobustValueIteration(env, seed=seed, **ball).learn(SAMPLES).q_values
-    return sup_error(learnt, env.unwrapped.mdp.solve(**ball)) ** 2
+    return sup_error(learnt, FiniteMDP.from_env(env).solve(**ball)) ** 2

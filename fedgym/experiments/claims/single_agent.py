@@ -1,13 +1,14 @@
 """Q-learning is not minimax-optimal, and over-estimation is why."""
 
 import functools
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 
 from fedgym import agents
+from fedgym.core.checks import Array
+from fedgym.core.mdp import FiniteMDP
 from fedgym.core.randomness import generator
 from fedgym.experiments.claims.findings import (
     Finding,
@@ -40,7 +41,11 @@ def minimax(quick: bool) -> Report:
         seed=range(seeds),
     )
     figure, (axes,) = panels(size=(5, 3.6))
-    expected: Any = ("4", 3.7, 4.3), ("3, once an epoch fits in the budget",), ("3", 2.7, 3.3)
+    expected = (
+        ("4", 3.7, 4.3),
+        ("3, once an epoch fits in the budget", -np.inf, np.inf),
+        ("3", 2.7, 3.3),
+    )
     findings = []
     for method, runs, theory in zip(METHODS, errors, expected, strict=True):
         findings.append(Finding(f"power of 1/(1−γ), {method}", *slope(HORIZONS, runs), *theory))
@@ -85,17 +90,17 @@ def overestimation(quick: bool) -> Report:
 
 
 def _squared_error(method: str, horizon: int, seed: int, samples: int) -> float:
-    env: Any = gym.make(env_id("HardQLearning"), discount=1 - 1 / horizon)
+    env = gym.make(env_id("HardQLearning"), discount=1 - 1 / horizon)
     learnt = METHODS[method](env, seed=seed).learn(samples).q_values
-    return sup_error(learnt, env.unwrapped.mdp.solve()) ** 2
+    return sup_error(learnt, FiniteMDP.from_env(env).solve()) ** 2
 
 
-def _biases(name: str, seed: int, steps: int) -> Any:
+def _biases(name: str, seed: int, steps: int) -> Array:
     # Episodes of one step start anywhere, so that no state is starved of samples.
-    env: Any = gym.make(env_id("HardQLearning"), max_episode_steps=1)
+    env = gym.make(env_id("HardQLearning"), max_episode_steps=1)
     agent = getattr(agents, name)(env, epsilon=1.0, seed=seed)
     run(agent, env, steps=steps, seed=seed, progress=False)
-    return agent.q_values[1:3, 0] - env.unwrapped.mdp.solve()[1:3, 0]
+    return agent.q_values[1:3, 0] - FiniteMDP.from_env(env).solve()[1:3, 0]
 
 
 def _one_update(repeats: int) -> pd.DataFrame:

@@ -3,29 +3,34 @@
 import contextlib
 import tempfile
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+import gymnasium as gym
 from tqdm import tqdm
 
 from fedgym.core import checks
 from fedgym.core.files import PathLike
+from fedgym.core.types import Keywords
 from fedgym.experiments.comparing.comparison import Comparison
-from fedgym.experiments.comparing.entries import Entry, is_pair
+from fedgym.experiments.comparing.entries import Entry, Source, is_pair
 from fedgym.experiments.comparing.experiment import Experiment, keys_of
 from fedgym.experiments.comparing.folder import Folder
 from fedgym.experiments.comparing.report import write_report
 from fedgym.experiments.comparing.workers import on_cluster, on_processes
+from fedgym.wrappers.schedules import ScheduleLike
+
+EntryLike = Entry | Source | tuple[Source, Keywords] | gym.Env
+Entries = EntryLike | Sequence[EntryLike] | Mapping[str, EntryLike]
 
 
 def compare(
-    env: Any,
-    agents: Any,
+    env: Entries,
+    agents: Entries,
     *,
     episodes: int | None = None,
     steps: int | None = None,
     seeds: int | Sequence[int] = 5,
     n_agents: int | None = None,
-    schedule: Any = None,
+    schedule: ScheduleLike | None = None,
     out: PathLike | None = None,
     workers: int | None = None,
     cluster: str | None = None,
@@ -50,7 +55,7 @@ def compare(
         folder, failures = Folder(scratch if out is None else out), {}
         folder.claim(experiment.settings)
         keys = [key for key in keys_of(experiment.settings) if not folder.has(key)]
-        outcomes: Any = (
+        outcomes = (
             on_cluster(experiment, keys, cluster)
             if cluster and keys
             else on_processes(experiment, keys, workers)
@@ -74,8 +79,9 @@ def plot(folder: PathLike) -> Comparison:
     return comparison
 
 
-def _entries(given: Any) -> list[Entry]:
+def _entries(given: object) -> list[Entry]:
     if isinstance(given, Mapping):
         return [Entry.of(each, str(label)) for label, each in given.items()]
-    several = isinstance(given, list | tuple) and not is_pair(given)
-    return [Entry.of(each) for each in (given if several else [given])]
+    if isinstance(given, list | tuple) and not is_pair(given):
+        return [Entry.of(each) for each in given]
+    return [Entry.of(given)]

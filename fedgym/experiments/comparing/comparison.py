@@ -1,7 +1,5 @@
 """The results of an experiment as tidy tables."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -32,8 +30,8 @@ class Comparison:
         curves, sites = [], []
         for key in filter(folder.has, sorted(keys_of(settings))):
             outcome, env = folder.read(key), settings["envs"][key.env]
-            who = {"env": env["label"], "agent": settings["agents"][key.agent]["label"]}
-            who["seed"] = key.seed
+            agent = settings["agents"][key.agent]
+            who = {"env": env["label"], "agent": agent["label"], "seed": key.seed}
             curves.append(pd.DataFrame(who | outcome["curves"]))
             curves[-1]["cpu_seconds"] = outcome["cpu_seconds"]
             if env["sites"] and len(outcome["by_agent"]["episodes"]) > 1:
@@ -82,7 +80,7 @@ def _cell(mean: float, half: float) -> str:
     return f"{mean:,.{digits}f}" + (f" ± {half:,.{digits}f}" if half > 0 else "")
 
 
-def _gains(runs: pd.DataFrame) -> Any:
+def _gains(runs: pd.DataFrame) -> pd.DataFrame:
     first = runs.groupby(["env", "site", "seed"], sort=False)["regret"].transform("first")
     runs = runs.assign(gain=runs["regret"].to_numpy() - first.to_numpy())
     measures = ["episodes", "regret", "gain", "messages"]

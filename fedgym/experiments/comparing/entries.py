@@ -9,29 +9,43 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypeAlias, TypedDict, TypeGuard, TypeVar
 
 import cloudpickle
 import gymnasium as gym
 import joblib
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from fedgym import registry
+from fedgym.agents.arguments import keywords_of
 from fedgym.core import checks
+from fedgym.core.types import Keywords
 from fedgym.envs.base import BatchEnv
 from fedgym.experiments.running.sb3 import ALGORITHMS, sb3_model
+
+Source = str | Callable[..., object]  # a name, an import path, or a class or function
+Plain: TypeAlias = "str | float | list[Plain] | dict[str, Plain] | None"
+T = TypeVar("T")
+
+
+class Description(TypedDict):
+    """What a folder keeps of an env or agent, to know it again."""
+
+    name: Plain
+    label: str
+    arguments: Plain
+    contents: NotRequired[str]  # a table's hash
+    sites: NotRequired[list[str]]
 
 
 @dataclasses.dataclass
 class Entry:
-    """`source` is a name, an import path, or a class or function."""
-
-    source: Any
-    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+    source: Source
+    arguments: Keywords = dataclasses.field(default_factory=dict)
     label: str | None = None
 
     @classmethod
-    def of(cls, given: Any, label: str | None = None) -> "Entry":
+    def of(cls, given: object, label: str | None = None) -> "Entry":
         """From "Name", "Name(a=1, b=word)", a pair (source, arguments), or a source."""
         if isinstance(given, Entry):
             return given
@@ -66,8 +80,8 @@ class EnvMaker:
             self.make = _imported(entry.source)
             name = getattr(self.make, "__name__", "env")
         else:
-            creator: Any = spec.entry_point
-            creator = _portable(creator if callable(creator) else load_env_creator(creator))
+            point: checks.Unchecked = spec.entry_point
+            creator: Callable = _portable(point if callable(point) else load_env_creator(point))
             self.make = functools.partial(gym.make, dataclasses.replace(spec, entry_point=creator))
             name = spec.name if spec.namespace == "fedgym" else spec.id
         self.varies = spec is not None and spec.namespace == "fedgym"
@@ -75,8 +89,11 @@ class EnvMaker:
         env = self(0)
         if not isinstance(env, gym.Env):
             raise ValueError(f"it must build a Gymnasium env, got {env!r}")
-        self.settings = {"name": spec.id if spec else described(self.make), "label": self.label}
-        self.settings["arguments"] = described(self.arguments)
+        self.settings = Description(
+            name=spec.id if spec else described(self.make),
+            label=self.label,
+            arguments=described(self.arguments),
+        )
         if hasattr(core := env.unwrapped, "site_of_row"):
             # A table is read once and sent along, so that workers need no shared disk.
             self.table, self.arguments = env, {}
@@ -84,10 +101,10 @@ class EnvMaker:
             self.settings["contents"] = joblib.hash(parts)
 
     @property
-    def sites(self) -> list[Any]:
+    def sites(self) -> list[str | float]:
         return [] if self.table is None else self.table.get_wrapper_attr("sites")
 
-    def __call__(self, seed: int) -> Any:
+    def __call__(self, seed: int) -> gym.Env:
         if self.table is not None:
             return copy.deepcopy(self.table)
         return self.make(**({"instance_seed": seed} if self.varies else {}) | self.arguments)
@@ -101,29 +118,34 @@ class AgentMaker:
         entry = Entry(source, arguments, arguments.pop("label", entry.label))
         self.arguments, self.make = arguments, _find_agent(source)
         inner = getattr(self.make, "func", self.make)
-        name = source.upper() if inner is sb3_model else getattr(inner, "__name__", "agent")
+        name = str(source).upper() if inner is sb3_model else getattr(inner, "__name__", "agent")
         self.label = entry.named(name)
-        self.settings = {"name": described(self.make), "label": self.label}
-        self.settings["arguments"] = described(arguments)
+        self.settings = Description(
+            name=described(self.make), label=self.label, arguments=described(arguments)
+        )
 
-    def __call__(self, env: Any, n_agents: int, seed: int) -> Any:
-        accepted = set(inspect.signature(self.make).parameters)
-        if inspect.isclass(self.make):  # a subclass may hand **options on to its base
-            for base in self.make.__mro__[:-1]:
-                parameters = inspect.signature(base).parameters
-                accepted |= set(parameters)
-                if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
-                    break
+    def __call__(self, env: gym.Env, n_agents: int, seed: int) -> object:
+        accepted = keywords_of(self.make)
         offered = {"n_agents": n_agents, "seed": seed}
-        return self.make(env, **{k: offered[k] for k in accepted & set(offered)} | self.arguments)
+        keywords = {key: offered[key] for key in offered if key in accepted} | self.arguments
+        try:
+            return self.make(env, **keywords)
+        except TypeError as error:
+            # Only the call can tell: one that takes **options may read names of its own from them.
+            unknown = [key for key in keywords if key not in accepted and repr(key) in str(error)]
+            if not (unknown and inspect.isclass(self.make)):
+                raise
+            raise ValueError(
+                f"it takes no argument {unknown[0]!r}; it takes {', '.join(accepted) or 'none'}"
+            ) from error
 
 
-def is_pair(given: Any) -> bool:
+def is_pair(given: object) -> TypeGuard[tuple[Source, Keywords]]:
     """Whether it is one source with its arguments, and not two entries."""
     return isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
 
 
-def find_env(name: str) -> Any:
+def find_env(name: str) -> EnvSpec | None:
     """The spec of a registered env in any letter case, or None for an import path."""
     module, _, name = name.rpartition(":")
     if module and hasattr(_imported(module), name):
@@ -131,7 +153,7 @@ def find_env(name: str) -> Any:
     return registry.env_spec(name)
 
 
-def described(value: Any) -> Any:
+def described(value: object) -> Plain:
     """Plain data that stays the same from one process to the next while `value` does."""
     if value is None or isinstance(value, str | int):
         return value
@@ -153,7 +175,7 @@ def described(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else f"{type(value).__name__} {joblib.hash(value)}"
 
 
-def _find_agent(source: Any) -> Callable[..., Any]:
+def _find_agent(source: Source) -> Callable[..., object]:
     if not isinstance(source, str) or ":" in source or "." in source:
         return _imported(source)
     if source.upper() in ALGORITHMS:
@@ -162,7 +184,7 @@ def _find_agent(source: Any) -> Callable[..., Any]:
     return registry.agent_class(source, also=ALGORITHMS)
 
 
-def _imported(source: Any) -> Any:
+def _imported(source: Source) -> Callable:
     """What "package.module:name" stands for. The working directory is searched too."""
     if isinstance(source, str):
         if str(Path.cwd()) not in sys.path:
@@ -174,7 +196,7 @@ def _imported(source: Any) -> Any:
     return _portable(source)
 
 
-def _portable(thing: Any) -> Any:
+def _portable(thing: T) -> T:
     """Have the user's own module sent along to workers, which may not be able to import it."""
     module = inspect.getmodule(getattr(thing, "func", thing))
     file = getattr(module, "__file__", None)
@@ -184,11 +206,11 @@ def _portable(thing: Any) -> Any:
     return thing
 
 
-def _arguments(text: str, inside: str) -> dict[str, Any]:
+def _arguments(text: str, inside: str) -> Keywords:
     """Keywords whose values are Python literals or bare words. Nothing is evaluated."""
     words = {"true": True, "false": False, "none": None, "inf": float("inf")}
     try:
-        call: Any = ast.parse(f"f({inside}", mode="eval").body
+        call: checks.Unchecked = ast.parse(f"f({inside}", mode="eval").body
         if call.args:
             raise ValueError
         return {

@@ -6,20 +6,31 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, TypeVar
 
 import cloudpickle
 import numpy as np
 
 from fedgym.agents.qlearning.generative import GenerativeLearner
 from fedgym.core import checks
-from fedgym.experiments.comparing.entries import AgentMaker, Entry, EnvMaker, described
+from fedgym.core.checks import Array
+from fedgym.experiments.comparing.entries import (
+    AgentMaker,
+    Description,
+    Entry,
+    EnvMaker,
+    Plain,
+    described,
+)
+from fedgym.experiments.running.result import Result
 from fedgym.experiments.running.run import run
-from fedgym.wrappers.schedules import Schedule
+from fedgym.wrappers.schedules import Schedule, ScheduleLike
 
 MAX_RUNS = 10**6
 POINTS = 200  # kept of each curve
 DEFAULT_TEAM = 8
+
+Maker = TypeVar("Maker", EnvMaker, AgentMaker)
 
 _one_run_at_a_time = threading.Lock()  # SB3 seeds global generators, and Dask workers have threads
 
@@ -28,6 +39,29 @@ class Key(NamedTuple):
     env: int
     agent: int
     seed: int
+
+
+class Budget(TypedDict, total=False):
+    """One of the two."""
+
+    episodes: int
+    steps: int
+
+
+class Settings(Budget):
+    """All that tells one experiment from another."""
+
+    envs: list[Description]
+    agents: list[Description]
+    seeds: list[int]
+    n_agents: int | None
+    schedule: Plain
+
+
+class Outcome(TypedDict):
+    curves: dict[str, Array]
+    by_agent: dict[str, Array]
+    cpu_seconds: float
 
 
 class Experiment:
@@ -39,14 +73,14 @@ class Experiment:
         steps: int | None,
         seeds: int | Sequence[int],
         n_agents: int | None,
-        schedule: Any,
+        schedule: ScheduleLike | None,
     ) -> None:
         if not envs or not agents:
             raise ValueError("a comparison needs at least one env and one agent")
-        listed = isinstance(seeds, list | tuple | range | np.ndarray)
-        given: Any = seeds if listed else range(checks.integer("seeds", seeds, high=MAX_RUNS))
-        checks.integer("the number of runs", len(envs) * len(agents) * len(given), high=MAX_RUNS)
-        self.seeds = sorted({checks.integer("seeds", seed, 0, 2**32 - 1) for seed in given})
+        if not isinstance(seeds, list | tuple | range | np.ndarray):
+            seeds = range(checks.integer("seeds", seeds, high=MAX_RUNS))
+        checks.integer("the number of runs", len(envs) * len(agents) * len(seeds), high=MAX_RUNS)
+        self.seeds = sorted({checks.integer("seeds", seed, 0, 2**32 - 1) for seed in seeds})
         self.envs = _built(EnvMaker, envs, "env")
         self.agents = _built(AgentMaker, agents, "agent")
         self.n_agents = None if n_agents is None else checks.integer("n_agents", n_agents)
@@ -61,7 +95,7 @@ class Experiment:
                         raise ValueError("it learns from a generative model, and not by playing")
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         return {
             "envs": [env.settings | {"sites": list(map(str, env.sites))} for env in self.envs],
             "agents": [agent.settings for agent in self.agents],
@@ -82,23 +116,24 @@ class Experiment:
         parts = env, self.agents[key.agent], self.team_size(env), self.schedule, self.budget
         return cloudpickle.dumps((*parts, key.seed))
 
-    def _budget(self, episodes: int | None, steps: int | None) -> dict[str, int]:
-        table: Any = self.envs[0].table
+    def _budget(self, episodes: int | None, steps: int | None) -> Budget:
+        table = self.envs[0].table
         if episodes is None and steps is None and len(self.envs) == 1 and table is not None:
-            episodes = table.unwrapped.n_rows
+            episodes = table.get_wrapper_attr("n_rows")
         if (episodes is None) == (steps is None):
             raise ValueError("a comparison needs one budget: episodes or steps")
-        name, size = ("steps", steps) if episodes is None else ("episodes", episodes)
-        return {name: checks.integer(name, size)}
+        if episodes is None:
+            return {"steps": checks.integer("steps", steps)}
+        return {"episodes": checks.integer("episodes", episodes)}
 
 
-def keys_of(settings: dict[str, Any]) -> list[Key]:
+def keys_of(settings: Settings) -> list[Key]:
     """Seed by seed, so that a comparison that is cut short is still an even one."""
     grid = settings["seeds"], range(len(settings["envs"])), range(len(settings["agents"]))
     return [Key(env, agent, seed) for seed, env, agent in itertools.product(*grid)]
 
 
-def play(job: bytes) -> dict[str, Any] | str:
+def play(job: bytes) -> Outcome | str:
     """One run's curves and totals, or the traceback of its failure."""
     try:
         with _one_run_at_a_time:
@@ -109,12 +144,12 @@ def play(job: bytes) -> dict[str, Any] | str:
                 start = time.thread_time()
                 result = run(agent, env, schedule=turns, seed=seed, progress=False, **budget)
                 seconds = time.thread_time() - start
-                return _summary(result, budget) | {"cpu_seconds": seconds}
+                return _summary(result, budget, seconds)
     except (Exception, SystemExit):
         return traceback.format_exc()
 
 
-def _summary(result: Any, budget: dict[str, int]) -> dict[str, Any]:
+def _summary(result: Result, budget: dict[str, int], seconds: float) -> Outcome:
     ((unit, size),) = budget.items()
     marks = np.unique(np.linspace(size / POINTS, size, POINTS).round().clip(1).astype(int))
     rows = marks - 1 if unit == "episodes" else result.lengths.cumsum().searchsorted(marks)
@@ -125,11 +160,12 @@ def _summary(result: Any, budget: dict[str, int]) -> dict[str, Any]:
         "curves": {unit: marks} | {name: totals[name].to_numpy()[rows] for name in totals},
         "by_agent": {"episodes": np.bincount(result.agent)}
         | {name: np.bincount(result.agent, values) for name, values in own.items()},
+        "cpu_seconds": seconds,
     }
 
 
-def _built(maker: Any, entries: Sequence[Entry], kind: str) -> list[Any]:
-    makers: dict[str, Any] = {}
+def _built(maker: type[Maker], entries: Sequence[Entry], kind: str) -> list[Maker]:
+    makers: dict[str, Maker] = {}
     for entry in entries:
         with _blaming(f"{kind} {entry.label or entry.source!r}"):
             made = maker(entry)

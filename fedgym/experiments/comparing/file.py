@@ -3,18 +3,18 @@
 import itertools
 import math
 from pathlib import Path
-from typing import Any
 
 from fedgym.core import checks
 from fedgym.core.files import read_toml
+from fedgym.core.types import Keywords
 from fedgym.experiments.comparing.entries import Entry
 
 KEYS = ("env", "agent", "episodes", "steps", "seeds", "n_agents", "schedule", "out")
-UNSET: dict[str, Any] = {"name": None, "label": "", "args": {}, "grid": {}}
+UNSET: Keywords = {"name": None, "label": "", "args": {}, "grid": {}}
 MAX_COMBINATIONS = 10_000
 
 
-def read_experiment(path: Path) -> dict[str, Any]:
+def read_experiment(path: Path) -> Keywords:
     """The keywords of `compare`. Paths in the file are relative to it."""
     document = read_toml(path)
     checks.known_keys(str(path), document, KEYS)
@@ -28,7 +28,7 @@ def read_experiment(path: Path) -> dict[str, Any]:
     return document | {"env": envs, "agents": agents, "out": path.parent / out}
 
 
-def _entries(kind: str, tables: Any) -> list[Entry]:
+def _entries(kind: str, tables: list[str | Keywords] | str | Keywords | None) -> list[Entry]:
     if not tables:
         raise ValueError(f"the key {kind} is missing: add a table [[{kind}]] with a name")
     entries = []
@@ -45,9 +45,7 @@ def _entries(kind: str, tables: Any) -> list[Entry]:
     return entries
 
 
-def _expanded(
-    where: str, name: str, label: str, args: dict[str, Any], grid: dict[str, Any]
-) -> list[Entry]:
+def _expanded(where: str, name: str, label: str, args: Keywords, grid: Keywords) -> list[Entry]:
     for key, values in grid.items():
         if not isinstance(values, list) or not values:
             raise ValueError(f"{where}.grid.{key} must be a list of values, got {values!r}")
@@ -56,6 +54,6 @@ def _expanded(
     base, entries = Entry.of(name), []
     for values in itertools.product(*grid.values()):
         varied = dict(zip(grid, values, strict=True))
-        text = Entry(None, varied).named(label) if label else None
+        text = Entry(name, varied).named(label) if label else None
         entries.append(Entry(base.source, base.arguments | args | varied, text))
     return entries

@@ -4,11 +4,10 @@ import json
 import platform
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from fedgym.core import codec
 from fedgym.core.files import PathLike, write_atomically
-from fedgym.experiments.comparing.experiment import Key
+from fedgym.experiments.comparing.experiment import Key, Outcome, Settings
 
 FORMAT, RUN_FORMAT, VERSION = "fedgym results", "fedgym run", 1
 MANIFEST = "experiment.json"
@@ -19,7 +18,7 @@ class Folder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
 
-    def claim(self, settings: dict[str, Any]) -> None:
+    def claim(self, settings: Settings) -> None:
         """Start this experiment here, or make sure that it is the one already here."""
         if (self.path / MANIFEST).exists():
             held = self.settings()
@@ -35,7 +34,7 @@ class Folder:
             text = json.dumps(document | {"packages": _versions()}, indent=2)
             write_atomically(self.path / MANIFEST, text.encode())
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         try:
             document = json.loads((self.path / MANIFEST).read_bytes())
             kind, version, settings = (document[key] for key in ("format", "version", "settings"))
@@ -51,10 +50,10 @@ class Folder:
     def has(self, key: Key) -> bool:
         return self._file(key).exists()
 
-    def write(self, key: Key, outcome: dict[str, Any]) -> None:
+    def write(self, key: Key, outcome: Outcome) -> None:
         write_atomically(self._file(key), codec.encode(RUN_FORMAT, VERSION, outcome))
 
-    def read(self, key: Key) -> dict[str, Any]:
+    def read(self, key: Key) -> Outcome:
         try:
             return codec.decode(RUN_FORMAT, VERSION, self._file(key).read_bytes())
         except ValueError as error:

@@ -3,11 +3,14 @@
 import io
 import itertools
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.container import ErrorbarContainer
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from fedgym.core.files import write_atomically
 from fedgym.experiments.comparing.comparison import WHO, Comparison, readable, with_intervals
@@ -55,7 +58,7 @@ def _latex(table: pd.DataFrame) -> str:
     return "\n".join([begin, r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])
 
 
-def _figures(comparison: Comparison) -> dict[str, Any]:
+def _figures(comparison: Comparison) -> dict[str, Figure]:
     unit, table = comparison.unit, comparison.table
     curves = with_intervals(comparison.curves, [*WHO, unit], ["regret", "return", "messages"])
     envs, agents = table["env"].unique()[:MAX_PANELS], table["agent"].unique()
@@ -65,7 +68,7 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
     for name in ("regret", "messages", "tradeoff"):
         columns = min(len(envs), 3)
         figures[name], axes = panels(columns, -(-len(envs) // columns), size=(4.6, 3.4))
-        handles = {}
+        handles: dict = {}  # a legend takes error bars too, which matplotlib's types deny
         for env, panel in itertools.zip_longest(envs, axes):
             if env is None:
                 panel.remove()
@@ -87,19 +90,23 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
     return figures
 
 
-def _line(panel: Any, rows: pd.DataFrame, x: str, y: str, colour: str, dashes: str, _: str) -> Any:
+def _line(
+    panel: Axes, rows: pd.DataFrame, x: str, y: str, colour: str, dashes: str, _: str
+) -> Line2D:
     mean, half = rows[y], rows[f"{y}_ci"].fillna(0)
     panel.fill_between(rows[x], mean - half, mean + half, color=colour, alpha=0.15, linewidth=0)
     return panel.plot(rows[x], mean, color=colour, linestyle=dashes)[0]
 
 
-def _point(panel: Any, rows: pd.DataFrame, _: str, y: str, colour: str, __: str, mark: str) -> Any:
+def _point(
+    panel: Axes, rows: pd.DataFrame, _: str, y: str, colour: str, __: str, mark: str
+) -> ErrorbarContainer:
     end = rows.iloc[-1]
-    bars = np.nan_to_num([end[f"{y}_ci"], end["messages_ci"]])
-    return panel.errorbar(end["messages"], end[y], *bars, color=colour, fmt=mark, capsize=2)
+    yerr, xerr = np.nan_to_num([end[f"{y}_ci"], end["messages_ci"]])
+    return panel.errorbar(end["messages"], end[y], yerr, xerr, color=colour, fmt=mark, capsize=2)
 
 
-def _choose_scales(panel: Any, totals: pd.DataFrame, y: str, against_messages: bool) -> None:
+def _choose_scales(panel: Axes, totals: pd.DataFrame, y: str, against_messages: bool) -> None:
     """A log scale where totals differ so much that a linear one would hide the best."""
     positive = totals[y][totals[y] > 0]
     if y != "return" and positive.max() > 20 * positive.min():

@@ -2,17 +2,16 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator
 from concurrent import futures
-from typing import Any
 
 import joblib
 from joblib.externals import loky
 
 from fedgym.core import checks
-from fedgym.experiments.comparing.experiment import Experiment, Key, play
+from fedgym.experiments.comparing.experiment import Experiment, Key, Outcome, play
 
-Outcomes = Iterator[tuple[Key, dict[str, Any] | str]]  # a failed run's is its error
+Outcomes = Generator[tuple[Key, Outcome | str], None, None]  # a failed run's is its error
 
 IDLE_SECONDS = 20  # after which a worker whose parent was killed gives up
 QUEUED_ON_CLUSTER = 4096
@@ -23,10 +22,10 @@ def on_processes(experiment: Experiment, keys: list[Key], workers: int | None) -
     # loky takes the loading of torch for a leak. It restarts the worker, and loses nothing.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="joblib")
     waiting = iter(keys)
-    running: dict[futures.Future, tuple[Key, Any]] = {}
-    pools: list[Any] = []
+    running: dict[futures.Future, tuple[Key, loky.ProcessPoolExecutor]] = {}
+    pools: list[loky.ProcessPoolExecutor] = []
 
-    def start(pool: Any = None) -> None:
+    def start(pool: loky.ProcessPoolExecutor | None = None) -> None:
         if key := next(waiting, None):
             if pool is None:
                 pools.append(pool := loky.ProcessPoolExecutor(1, timeout=IDLE_SECONDS))

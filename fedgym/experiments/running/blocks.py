@@ -6,17 +6,16 @@ exchanges in the order of the schedule. The actions and exchanges are those of s
 """
 
 import heapq
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from fedgym.agents.fitted.data import Transitions
-from fedgym.agents.fitted.team import FrozenTeam
+from fedgym.agents.fitted.block import Block
+from fedgym.agents.fitted.team import Team
 from fedgym.core.checks import Array
 from fedgym.core.task import longest_episode
 from fedgym.envs.base import BatchEnv, bare
 from fedgym.experiments.running.result import Ledger
-from fedgym.experiments.running.stepping import plays_as
 from fedgym.wrappers.schedules import Schedule
 from fedgym.wrappers.seats import Seats
 
@@ -25,10 +24,9 @@ MAX_WINDOW = 2**16  # steps
 BLOCK_ENTRIES = 2**17  # of the features scored at a time, which should stay in cache
 
 
-def play_in_blocks(team: Any, seats: Seats, schedule: Schedule, ledger: Ledger) -> None:
+def play_in_blocks(team: object, seats: Seats, schedule: Schedule, ledger: Ledger) -> None:
     """Play all the whole episodes that the budget holds, if this team and these envs allow."""
-    length = _episode_length(team, seats)
-    if length is None:
+    if not (isinstance(team, Team) and team.quick and (length := _episode_length(team, seats))):
         return
     entries = length * len(team.encoder.sizes)
     largest = max(1, min(MAX_WINDOW // length, WINDOW_ENTRIES // entries))
@@ -39,9 +37,9 @@ def play_in_blocks(team: Any, seats: Seats, schedule: Schedule, ledger: Ledger) 
         ledger.add_block(window.returns, lengths, window.agents, window.regrets, window.traffic)
 
 
-def _episode_length(team: Any, seats: Seats) -> int | None:
+def _episode_length(team: Team, seats: Seats) -> int | None:
     """The length that every episode has, or None where blocks would differ from stepping."""
-    if not plays_as(FrozenTeam, team) or team.alpha == 0:
+    if not all(client.can_play_blocks for client in team.clients):
         return None
     lengths = set()
     for env in seats.distinct:
@@ -54,24 +52,32 @@ def _episode_length(team: Any, seats: Seats) -> int | None:
     return int(length) if fits and not lengths and length <= MAX_WINDOW else None
 
 
+class Draws(NamedTuple):
+    """What an env would draw in the episodes that are played on it, a row for each."""
+
+    env: BatchEnv
+    starts: Array
+    noise: Array
+
+
 class Window:
     """A stretch of the schedule, with all its contexts and noise drawn beforehand."""
 
-    def __init__(self, team: FrozenTeam, seats: Seats, agents: Array, length: int) -> None:
+    def __init__(self, team: Team, seats: Seats, agents: Array, length: int) -> None:
         self.team, self.seats, self.agents, self.length = team, seats, agents, length
         self.returns, self.regrets = np.empty((2, len(agents)))
         self.traffic = np.zeros((len(agents), 3), np.int64)
         self.waiting: list[tuple[int, int]] = []  # (episode, agent) of those that want to talk
         self.turns = _positions(agents)  # each agent's episodes that are still to be played
-        self.draws: dict[int, tuple[BatchEnv, Array, Array]] = {}
+        self.draws: dict[int, Draws] = {}
         self.draw_of = np.empty(len(agents), np.int64)  # each episode's row in its env's draws
         for place, own in _positions(np.take(seats.place, agents)).items():
             agent = int(agents[own[0]])
-            env: Any = seats.envs[agent].unwrapped
+            env = cast(BatchEnv, seats.envs[agent].unwrapped)
             env.reseed(seats.claim_seed(agent))
             noise = env.noise.take(len(own) * length)
             noise = noise.reshape(len(own), length, *noise.shape[1:])
-            self.draws[place] = env, env.starts.take(len(own)), noise
+            self.draws[place] = Draws(env, env.starts.take(len(own)), noise)
             self.draw_of[own] = np.arange(len(own))
 
     def play(self) -> None:
@@ -83,70 +89,50 @@ class Window:
                 heapq.heappush(self.waiting, (turns[0], agent))
         while self.waiting:
             episode, agent = heapq.heappop(self.waiting)
-            before, interval = team.traffic.totals(), team.clients[agent].episodes
-            (team.exchange if team.clients[agent].joined else team.join)(agent)
+            client = team.clients[agent]
+            before, interval = team.traffic.totals(), client.episodes
+            (client.exchange if client.joined else client.join)()
             self.traffic[episode] += np.subtract(team.traffic.totals(), before)
             self._advance(agent, interval)
 
     def _advance(self, agent: int, interval: int = 0) -> None:
         """Play an agent's episodes up to its next trigger, which is likely `interval` away."""
-        client, trigger = self.team.clients[agent], self.team.trigger
+        client = self.team.clients[agent]
         most = max(1, BLOCK_ENTRIES // self.team.space.entries_per_state)
         while len(turns := self.turns[agent]):
             kept = self._play_block(
                 agent, turns[: min(most, 2 * max(interval, client.episodes, 2))]
             )
             self.turns[agent] = turns[kept:]
-            if trigger.fires(client):
+            if client.trigger.fires(client):
                 return heapq.heappush(self.waiting, (turns[kept - 1], agent))
 
     def _play_block(self, agent: int, episodes: Array) -> int:
         """Play these episodes, keep those up to where the trigger may fire, and say how many."""
-        team, client, n = self.team, self.team.clients[agent], len(episodes)
-        space, layout = team.space, team.space.layout
+        client = self.team.clients[agent]
         env, starts, noise = self.draws[self.seats.place[agent]]
         state, noise = (each.take(self.draw_of[episodes], axis=0) for each in (starts, noise))
-        uniforms = client.ties.peek(n * self.length).reshape(n, self.length)
-        spent, regrets = np.zeros((n, space.n_stages)), np.zeros(n)
-        steps = []
-
-        states, legal = self._seen(env, state)
+        returns, regrets = np.zeros((2, len(episodes)))
+        block = Block(client, self.length, *self._seen(env, state))
         for h in range(self.length):
-            stage = min(h, space.n_stages - 1)
-            actions, widths = client.choose(stage, states, legal, uniforms[:, h])
-            spent[:, stage] += widths**2
-            state, rewards, regret, terminated = env.move(state, actions, noise[:, h])
+            state, rewards, regret, terminated = env.move(state, block.act(), noise[:, h])
+            block.observe(rewards)
+            if self.team.looks_ahead:
+                block.move_to(*self._seen(env, state), terminated)
+            returns += rewards
             regrets += regret
-            step = [np.full(n, stage), layout.places(states, actions), actions, rewards]
-            if not space.bandit:
-                states, legal = self._seen(env, state)
-                step += [states, np.full(n, np.logical_not(terminated))]
-                step += [] if legal is None else [legal]
-            steps.append(step)
-
-        spent[0] += client.spent
-        spent = spent.cumsum(axis=0)
-        kept = min(n, int(spent.max(axis=1).searchsorted(team.trigger.threshold)) + 1)
-        columns = [_in_order_of_play(column, kept) for column in zip(*steps, strict=True)]
-        client.keep(Transitions.of(*columns))
-        client.spent, client.episodes = spent[kept - 1], client.episodes + kept
-        client.ties.take(kept * self.length)
-        self.returns[episodes[:kept]] = columns[3].reshape(kept, -1).sum(axis=1)
-        self.regrets[episodes[:kept]] = regrets[:kept]
+        kept = client.store_block(block)
+        self.returns[episodes[:kept]], self.regrets[episodes[:kept]] = (
+            returns[:kept],
+            regrets[:kept],
+        )
         return kept
 
     def _seen(self, env: BatchEnv, state: Array) -> tuple[Array, Array | None]:
-        """What the agent makes of a batch of states, and the legal actions there."""
+        """The encoded observations of a batch of states, and the legal actions there."""
         encoder, obs = self.team.encoder, env.show(state)
         x = encoder.encode(obs, (len(state),), checked=False)
-        return self.team.space.layout.states(x), encoder.legal(obs, x, env.legal(state))
-
-
-def _in_order_of_play(by_step: tuple[Array, ...], kept: int) -> Array:
-    if len(by_step) == 1:
-        return by_step[0][:kept].copy()
-    stacked = np.array(by_step)[:, :kept].swapaxes(0, 1)
-    return stacked.reshape(-1, *stacked.shape[2:])
+        return x, encoder.legal(obs, x, env.legal(state))
 
 
 def _positions(labels: Array) -> dict[int, Array]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import array
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from tqdm import tqdm
@@ -63,10 +64,10 @@ class Ledger:
     QUIET_SECONDS = 2  # a shorter run shows no bar
 
     def __init__(self, episodes: int | None, steps: int | None, progress: bool = True) -> None:
-        self.episodes_left: Any = np.inf if episodes is None else episodes
-        self.steps_left: Any = np.inf if steps is None else steps
+        self.episodes_left: float = np.inf if episodes is None else episodes
+        self.steps_left: float = np.inf if steps is None else steps
         # In the order of a Result. These grow in place, so a long run needs no second copy.
-        self._columns: list[Any] = [array.array(code) for code in "dqqdqqq"]
+        self._columns: list[array.array] = [array.array(code) for code in "dqqdqqq"]
         self._by_steps = episodes is None
         self._bar = tqdm(
             total=steps if self._by_steps else episodes,
@@ -80,7 +81,9 @@ class Ledger:
     def open(self) -> bool:
         return self.episodes_left > 0 and self.steps_left > 0
 
-    def add(self, total: float, length: int, agent: int, regret: float, traffic: Any) -> None:
+    def add(
+        self, total: float, length: int, agent: int, regret: float, traffic: Sequence[int]
+    ) -> None:
         """One episode: its regret (NaN if unknown) and its own (exchanges, messages, bytes)."""
         for column, value in zip(
             self._columns, (total, length, agent, regret, *traffic), strict=True

@@ -1,7 +1,9 @@
 """Stable-Baselines3 models in `run`, and their tuned settings."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -10,15 +12,21 @@ from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.task import Task, longest_episode
 from fedgym.core.threads import one_torch_thread
+from fedgym.core.types import Info, Keyword, Observation
 from fedgym.experiments.running.result import Ledger
 from fedgym.experiments.tuned import family_of, tuned_settings
 from fedgym.wrappers.seats import Seats
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
 
 ALGORITHMS = ("DQN", "PPO", "A2C")
 GUESSED_LENGTH = 200  # of an episode with no limit: SB3's schedules need a number of steps
 
 
-def sb3_model(name: str, env: gym.Env, *, seed: int | None = None, **settings: Any) -> Any:
+def sb3_model(
+    name: str, env: gym.Env, *, seed: int | None = None, **settings: Keyword
+) -> BaseAlgorithm:
     """SB3's "DQN", "PPO" or "A2C", with the settings tuned for the family of `env`.
 
     Where our agents are told features of states, the model is shown them too.
@@ -35,7 +43,7 @@ def sb3_model(name: str, env: gym.Env, *, seed: int | None = None, **settings: A
     return algorithm(settings.pop("policy", policy or "MlpPolicy"), shown, seed=seed, **settings)
 
 
-def run_sb3(model: Any, seats: Seats, seed: int | None, ledger: Ledger) -> None:
+def run_sb3(model: BaseAlgorithm, seats: Seats, seed: int | None, ledger: Ledger) -> None:
     if model.n_envs != 1:
         raise ValueError(f"run needs a model made for one env, got n_envs={model.n_envs}")
     seats.seed(seed)
@@ -62,12 +70,12 @@ class Recorder(gym.Wrapper):
         super().__init__(env)
         self.ledger, self.seats = ledger, seats
 
-    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, **_: object) -> tuple[Observation, Info]:
         self.total = self.regret = 0.0
         self.length = 0
         return self.seats.reset(0)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: int) -> tuple[Observation, SupportsFloat, bool, bool, Info]:
         *_, info = outcome = self.env.step(action)
         self.total += float(outcome[1])
         self.regret += info.get("regret", math.nan)
@@ -88,6 +96,6 @@ class ShowFeatures(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         bound = max(1.0, np.abs(self.features).max())
         self.observation_space = gym.spaces.Box(-bound, bound, (size,), np.float32)
 
-    def observation(self, obs: Any) -> Array:
-        one_hot: Any = gym.spaces.flatten(self.env.observation_space, obs)
+    def observation(self, obs: Array) -> Array:
+        one_hot = np.asarray(gym.spaces.flatten(self.env.observation_space, obs))
         return np.append(one_hot, self.features[np.ravel(obs)[-1]]).astype(np.float32)

@@ -3,40 +3,50 @@
 import copy
 import itertools
 import math
-from typing import Any
 
 import gymnasium as gym
 
+from fedgym.agents.federation.network import Transit
+from fedgym.core.types import Info, Observation
 from fedgym.experiments.running.result import Ledger
+from fedgym.experiments.running.roster import Player, Roster, Totals
 from fedgym.wrappers.schedules import Schedule
 from fedgym.wrappers.seats import Seats
 
 
-def play_by_steps(team: Any, seats: Seats, schedule: Schedule, ledger: Ledger) -> None:
+def play_by_steps(
+    roster: Roster, seats: Seats, schedule: Schedule, ledger: Ledger, transit: Transit | None = None
+) -> None:
+    """Agents play whole episodes in turn. The last one waits for all that is still in transit."""
     while ledger.open:
         index = int(schedule.take(1)[0])
-        before = traffic_of(team)
-        episode = Episode(member_of(team, index), seats.envs[index], *seats.reset(index))
+        before = roster.traffic(index)
+        episode = Episode(roster.members[index], seats.envs[index], *seats.reset(index))
         while not episode.ended and episode.length < ledger.steps_left:
             episode.step()
-        episode.enter(ledger, index, team, before)
+        if transit:
+            transit.tick()
+            if ledger.episodes_left == 1 or ledger.steps_left == episode.length:
+                transit.drain()
+        episode.enter(ledger, index, before, roster.traffic(index))
 
 
-def play_together(team: Any, seats: Seats, ledger: Ledger) -> None:
+def play_together(roster: Roster, seats: Seats, ledger: Ledger) -> None:
     """Agents take one step each in turn. Episodes are entered as they end."""
     running: dict[int, Episode] = {}
-    before = traffic_of(team)
+    entered = roster.traffic(0)
 
     def enter(index: int) -> None:
-        nonlocal before
-        before = running.pop(index).enter(ledger, index, team, before)
+        nonlocal entered
+        before, entered = entered, roster.traffic(0)
+        running.pop(index).enter(ledger, index, before, entered)
 
     steps_left = ledger.steps_left
     for index in itertools.cycle(range(len(seats.envs))):
         if not (steps_left and ledger.episodes_left):
             break
         if index not in running and len(running) < ledger.episodes_left:
-            running[index] = Episode(team[index], seats.envs[index], *seats.reset(index))
+            running[index] = Episode(roster.members[index], seats.envs[index], *seats.reset(index))
         if index in running:
             running[index].step()
             steps_left -= 1
@@ -49,7 +59,7 @@ def play_together(team: Any, seats: Seats, ledger: Ledger) -> None:
 class Episode:
     """One agent's episode, a step at a time. The agent is shown no info but the action mask."""
 
-    def __init__(self, agent: Any, env: gym.Env, obs: Any, info: dict[str, Any]) -> None:
+    def __init__(self, agent: Player, env: gym.Env, obs: Observation, info: Info) -> None:
         self.agent, self.env, self.obs, self.mask = agent, env, obs, info.get("action_mask")
         self.total = self.regret = 0.0
         self.length = 0
@@ -68,34 +78,8 @@ class Episode:
         self.length += 1
         self.ended = bool(terminated or truncated)
 
-    def enter(self, ledger: Ledger, index: int, team: Any, before: Any) -> tuple[int, int, int]:
-        """Record it with the traffic since `before`, and return the traffic so far."""
+    def enter(self, ledger: Ledger, index: int, before: Totals, after: Totals) -> None:
         if not self.ended and hasattr(self.agent, "reset"):  # the budget ran out first
             self.agent.reset()
-        after = traffic_of(team)
         traffic = [now - then for now, then in zip(after, before, strict=True)]
         ledger.add(self.total, self.length, index, self.regret, traffic)
-        return after
-
-
-def size_of_team(team: Any) -> int:
-    """Anything with `act` and `observe` is an agent, and any sequence of agents is a team."""
-    return len(team) if hasattr(team, "__getitem__") else 1
-
-
-def member_of(team: Any, index: int) -> Any:
-    return team[index] if hasattr(team, "__getitem__") else team
-
-
-def traffic_of(team: Any) -> tuple[int, int, int]:
-    """The (exchanges, messages, bytes) so far; zeros for an agent that keeps no count."""
-    traffic = getattr(getattr(team, "team", team), "traffic", None)
-    return (0, 0, 0) if traffic is None else traffic.totals()
-
-
-def plays_as(base: type, team: Any) -> bool:
-    """Whether a quick driver for `base` may stand in: not where a subclass has its own steps."""
-    hooks = ("act", "observe", "__getitem__", "_act", "_observe", "_end_episode")
-    return isinstance(team, base) and all(
-        getattr(type(team), name, None) is getattr(base, name, None) for name in hooks
-    )

@@ -1,0 +1,57 @@
+"""Playing the best of a confidence bound."""
+
+import numpy as np
+
+from fedgym.agents.exploration.base import Exploration
+from fedgym.agents.exploration.ties import best_action, best_actions, highest, lowest_tie
+from fedgym.agents.fitted.scores import Scores
+from fedgym.agents.functions.least_squares import Ellipsoid
+from fedgym.core.checks import Array
+from fedgym.core.randomness import Stream
+
+
+class Greedy(Exploration):
+    """Q = fit."""
+
+    stateless = True
+
+
+class Pessimism(Exploration):
+    """Q = fit − β·width (Jin, Yang and Wang 2021). `predict` keeps the penalty."""
+
+    stateless = True
+
+    def backup(self, scores: Scores) -> Array:
+        return scores.values - scores.beta * scores.widths
+
+    def exploit(self, scores: Scores) -> Array:
+        return self.backup(scores)
+
+
+class Optimism(Exploration):
+    """Q = fit + β·width: line 6 of Algorithm 1, and eq. 11."""
+
+    stateless = True
+    probabilities = Exploration.probabilities  # `act` and `choose` only draw from them quicker
+
+    def backup(self, scores: Scores, widths: Array | None = None) -> Array:
+        return scores.values + scores.beta * (scores.widths if widths is None else widths)
+
+    def act(self, scores: Scores, legal: Array | None, random: Stream) -> int:
+        return best_action(self.backup(scores), legal, random.next())
+
+    def choose(self, scores: Scores, legal: Array | None, uniforms: Array) -> Array:
+        q = self.backup(scores, self.contenders_widths(scores, legal))
+        return best_actions(q, legal, uniforms[:, 0])
+
+    def contenders_widths(self, scores: Scores, legal: Array | None) -> Array:
+        """The widths, but 0 for an action that even a cheap bound on its width cannot make best."""
+        width, *others = scores.stage.widths
+        if scores.space.tabulates or others or type(width) is not Ellipsoid:
+            return scores.widths
+        features, shape = scores.features, scores.values.shape
+        hopes = self.backup(scores, width.ceiling(features).reshape(shape))
+        rows = np.flatnonzero(hopes >= lowest_tie(highest(scores.values, legal)[1]))
+        widths = np.zeros(len(features))
+        widths[rows] = width(features.take(rows, axis=0))
+        return widths.reshape(shape)

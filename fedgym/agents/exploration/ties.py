@@ -1,0 +1,57 @@
+"""The best legal action, where near-equal scores count as equal."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from fedgym.core.checks import Array
+
+TOLERANCE = 1e-9  # matrix products round differently by shape
+
+Score = TypeVar("Score", float, Array)
+
+
+def tied_for_best(scores: Array, legal: Array | None) -> Array:
+    """Which actions [n, A] are the best of their row."""
+    top = highest(scores, legal)[1]
+    if not np.isfinite(top).all():
+        raise ValueError(
+            "a function class must give finite values and widths, and a way to explore finite "
+            f"scores, got {top[~np.isfinite(top)][0]}"
+        )
+    tied = scores >= lowest_tie(top)
+    return tied if legal is None else tied & legal
+
+
+def best_actions(scores: Array, legal: Array | None, uniforms: Array) -> Array:
+    """argmax of each row of `scores` [n, A]. Its uniform number picks among ties."""
+    tied = tied_for_best(scores, legal)
+    if np.count_nonzero(tied) == len(scores):
+        return tied.argmax(axis=1)
+    ranks = tied.cumsum(axis=1)
+    return (ranks > (uniforms * ranks[:, -1]).astype(int)[:, None]).argmax(axis=1)
+
+
+def best_action(scores: Array, legal: Array | None, uniform: float) -> int:
+    """`best_actions` for one row [1, A], where a clear winner takes just two searches."""
+    if legal is not None:
+        scores = np.where(legal, scores, -np.inf)
+    action = int(scores.argmax())
+    top, scores[0, action] = scores.item(action), -np.inf
+    runner_up, scores[0, action] = scores.item(scores.argmax()), top
+    if runner_up < lowest_tie(top):
+        return action
+    return best_actions(scores, None, np.array([uniform])).item()
+
+
+def highest(scores: Array, legal: Array | None) -> tuple[Array, Array]:
+    """Each row's first best legal action [n], and its score [n, 1]."""
+    if legal is not None:
+        scores = np.where(legal, scores, -np.inf)
+    actions = scores.argmax(axis=1)
+    return actions, scores[np.arange(len(scores)), actions][:, None]
+
+
+def lowest_tie(top: Score) -> Score:
+    """The least score that counts as equal to `top`."""
+    return top - TOLERANCE * (abs(top) + 1e-5)

@@ -1,0 +1,90 @@
+"""What a client has seen, and the server has not yet acknowledged."""
+
+import numpy as np
+
+from fedgym.agents.federation.link import Upload
+from fedgym.agents.fitted.data import Data, Transitions
+from fedgym.agents.fitted.memory import empty_memory
+from fedgym.agents.fitted.policy import Policy
+from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.core.checks import Array
+
+MAX_ROWS = 256  # single steps are packed into arrays this many at a time
+
+Row = tuple[Array | float | None, ...]  # what `Transitions.of` takes, for one step
+
+
+class Outbox:
+    """Steps become `rows`, rows are packed into `parts`, and parts are `sealed` as an upload."""
+
+    saved = ("rows", "parts", "sealed", "uploads")
+
+    def __init__(self, space: FunctionSpace) -> None:
+        self.space, self.form = space, empty_memory(space)
+        self.rows: list[Row] = []
+        self.parts: list[Data] = []
+        self.sealed: list[Upload[Data]] = []
+        self.uploads = 0
+
+    @property
+    def samples(self) -> int:
+        """Those not yet sealed."""
+        return len(self.rows) + sum(part.samples for part in self.parts)
+
+    def append(self, row: Row) -> None:
+        self.rows.append(row)
+        if len(self.rows) == MAX_ROWS:
+            self._pack_rows()
+
+    def keep(self, data: Data) -> None:
+        self._pack_rows()
+        self.parts.append(data)
+        # Packing only when the rows have doubled keeps both its cost and the memory in bounds.
+        first, *rest = (len(part.count) for part in self.parts)
+        if sum(rest) >= max(first, MAX_ROWS):
+            self.parts = [self.form.pack(self.parts)]
+
+    def unsent(self) -> Data | None:
+        """All that is not yet sealed."""
+        self._pack_rows()
+        if self.parts:
+            self.parts = [self.form.pack(self.parts)]
+        return self.parts[0] if self.parts else None
+
+    def clear(self) -> None:
+        self.rows, self.parts = [], []
+
+    def seal(self) -> bool:
+        """Turn what is unsent, if anything is, into an upload that will not change."""
+        if unsent := self.unsent():
+            self.sealed += self._uploads_of(unsent)
+            self.clear()
+        return bool(unsent)
+
+    def ask(self) -> None:
+        """Queue a request for the policy, with no data."""
+        self.sealed.append(Upload("", None))
+
+    def acknowledge(self, download: Policy) -> None:
+        """The server holds the first upload."""
+        del self.sealed[0]
+
+    def take_back(self) -> None:
+        """The first upload was refused. With more data beside it, it may not be."""
+        if refused := self.sealed.pop(0).data:
+            self.parts.insert(0, refused)
+
+    def _uploads_of(self, data: Data) -> list[Upload[Data]]:
+        self.uploads += 1
+        return [Upload(str(self.uploads), data)]
+
+    def _pack_rows(self) -> None:
+        if not self.rows:
+            return
+        columns = list(zip(*self.rows, strict=True))
+        masks = () if self.space.bandit else columns.pop()
+        if any(mask is not None for mask in masks):
+            every = np.ones(self.space.layout.n_actions, bool)
+            columns.append(tuple(every if mask is None else mask for mask in masks))
+        self.rows = []
+        self.keep(Transitions.of(*map(np.array, columns)))

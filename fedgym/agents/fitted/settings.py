@@ -1,0 +1,101 @@
+"""From a team's arguments to its parts, with what was left open filled in."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedgym.agents.exploration import Exploration
+from fedgym.agents.fitted.layout import Contexts, layout_for
+from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.agents.fitted.theory import theory_alpha, theory_beta
+from fedgym.agents.functions import FunctionsLike, Kernel, Tabular, resolve
+from fedgym.agents.functions.base import Domain
+from fedgym.core import checks
+from fedgym.core.observations import Encoder
+from fedgym.core.task import Task
+
+Alpha = float | str | None
+Beta = float | str | Callable[[int], float] | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a team was asked for. `Federation` explains each."""
+
+    functions: FunctionsLike = "linear"
+    exploration: str | Exploration = "optimism"
+    alpha: Alpha = None
+    beta: Beta = None
+    ridge: float | None = None
+    discount: float | None = None
+    total_episodes: int | None = None
+    delta: float = 0.05
+    noise: float = 1.0
+
+    def discount_on(self, task: Task, rounds: bool) -> float | None:
+        """`rounds` says that every step is a round of its own."""
+        if self.discount is not None:
+            return checks.number("discount", self.discount, 0, 1)
+        if rounds or task.horizon:
+            return None
+        if task.discount is None:
+            raise ValueError(
+                "this task has no horizon or time limit: pass discount=, such as 0.99, to "
+                "Federation or AsyncNLSVIUCB, or give the env a time limit. For a bandit, whose "
+                "every step is a round of its own, the limit or the Task's horizon is 1"
+            )
+        return task.discount
+
+    def space_on(
+        self, encoder: Encoder, rounds: bool, n_agents: int, seed: int, ridge: float | None
+    ) -> FunctionSpace:
+        task = encoder.task
+        discount = self.discount_on(task, rounds)
+        bandit = discount is None and (rounds or task.horizon == 1)
+        n_stages = 1 if bandit or discount is not None else task.horizon or 1
+        functions = resolve(self.functions)
+        layout = layout_for(encoder, functions, bandit)
+        one_label = type(layout) is Contexts and len(layout.sizes) == 1 and layout.n_states
+        if one_label and isinstance(functions, Kernel) and functions.is_stock:
+            functions = Tabular()  # no state is nearer than another, so the kernel is a table
+            layout = layout_for(encoder, functions, bandit)
+        domain = Domain(
+            dim=layout.dim,
+            heads=layout.heads,
+            radius=9 * math.sqrt(layout.dim) if functions.unitless else layout.radius,
+            intercept=layout.intercept,
+            n_pairs=(layout.n_states or 0) * task.n_actions,
+            horizon=n_stages if discount is None else 1 / (1 - discount),
+            discounted=discount is not None,
+            reward_range=task.reward_range,
+            n_agents=n_agents,
+            seed=seed,
+            input_norm=1.0 if functions.unitless else task.input_norm or 1.0,
+        )
+        ridge = None if ridge is None else checks.number("ridge", ridge, ends="()")
+        return FunctionSpace(functions.bound_to(domain, ridge), layout, n_stages, bandit)
+
+    def alpha_on(self, space: FunctionSpace) -> float:
+        if self.alpha is None:
+            return space.functions.defaults().alpha
+        if _is_theory("alpha", self.alpha):
+            return theory_alpha(space.functions.domain.n_agents)
+        return checks.number("alpha", self.alpha, ends="[]")
+
+    def theory_beta_on(self, space: FunctionSpace, alpha: float) -> float | None:
+        """The theorems' β, if that is what was asked for."""
+        total = self.total_episodes
+        total = None if total is None else checks.integer("total_episodes", total)
+        delta = checks.number("delta", self.delta, 0, 1, ends="()")
+        noise = checks.number("noise", self.noise)
+        if not _is_theory("beta", self.beta):
+            return None
+        if str(self.exploration).lower() != "optimism":
+            raise ValueError('beta="theory" is proved for exploration="optimism": pass a number')
+        return theory_beta(space, alpha, total, delta, noise)
+
+
+def _is_theory(name: str, value: object) -> bool:
+    return isinstance(value, str) and bool(
+        checks.choice(f"{name}, if not a number,", value, ["theory"])
+    )

@@ -1,0 +1,42 @@
+"""What changes as an agent learns, as a plain tree.
+
+A part names those attributes in `saved`, beside the ones that its bases name. They are stored
+under the same names, unless its `stored_as` maps one to another: stored names never change.
+"""
+
+from fedgym.core.codec import Tree
+
+
+def snapshot(part: object) -> Tree:
+    """The state of a part, or of a list of parts. Anything else is its own state."""
+    if not _has_state(part):
+        return part
+    if isinstance(part, list):
+        return [snapshot(item) for item in part]
+    return {key: snapshot(getattr(part, name)) for name, key in _stored_names(part).items()}
+
+
+def restore(part: object, state: Tree) -> None:
+    """Put a snapshot back into a freshly built part."""
+    if isinstance(part, list):
+        for item, item_state in zip(part, state, strict=True):
+            restore(item, item_state)
+        return
+    for name, key in _stored_names(part).items():
+        if key not in state:
+            raise ValueError(f"{type(part).__name__} saves {name!r}, which the checkpoint lacks")
+        if _has_state(getattr(part, name, None)):
+            restore(getattr(part, name), state[key])
+        else:
+            setattr(part, name, state[key])
+
+
+def _stored_names(part: object) -> dict[str, str]:
+    owners = [*reversed(type(part).__mro__), part]
+    renamed = getattr(part, "stored_as", {})
+    names = (name for owner in owners for name in getattr(owner, "saved", ()))
+    return {name: renamed.get(name, name) for name in names}
+
+
+def _has_state(part: object) -> bool:
+    return hasattr(part[0] if isinstance(part, list) and part else part, "saved")
