@@ -3,7 +3,7 @@
 Each gets 12 settings per family of envs: its defaults and 11 drawn at random. A setting plays
 two runs, on seeds that no reported figure uses, and the lowest mean log regret wins.
 
-    python benchmarks/tune.py [FAMILY ...]
+    python benchmarks/tune.py [FAMILY [LABEL ...]]
 """
 
 import json
@@ -50,6 +50,8 @@ CHOICES = {
         "normalize_advantage": [False, True],
         "policy_kwargs": NETWORKS,
     },
+    # Its β is 1/γ at the first sample, for which smaller values are usual.
+    "AsyncSquareCB": {"beta": [0.003, 0.01, 0.03, 0.1, 0.3, 1.0], "ridge": [0.01, 0.1, 1.0]},
     "optimistic": {"beta": [0.03, 0.1, 0.2, 0.4, 0.8, 1.6], "ridge": [0.01, 0.1, 1.0]},
 }
 SB3 = {name: (name, {}) for name in ALGORITHMS}
@@ -84,9 +86,11 @@ def log_regret(env_name, budget, name, arguments, seed):
 
 def main():
     path = Path(tuned.__file__).with_suffix(".json")
-    for family in sys.argv[1:] or PROBLEMS:
+    for family in sys.argv[1:2] or PROBLEMS:
         envs, budget, agents = PROBLEMS[family]
-        chosen = json.loads(path.read_text()) | {family: {}}
+        agents = {label: agents[label] for label in sys.argv[2:] or agents}
+        chosen = json.loads(path.read_text())
+        chosen[family] = chosen.get(family, {}) | {label: {} for label in agents}
         path.write_text(json.dumps(chosen))  # so that a default is SB3's own, not the last winner
         for label, (name, arguments) in agents.items():
             settings = candidates(name)

@@ -15,7 +15,7 @@ from helpers import arms_task, assert_same_result, make, play
 
 import fedgym
 from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB, FedLinUCB, QLearning
-from fedgym.experiments.running.result import Ledger
+from fedgym.experiments.running.ledger import Ledger
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,14 @@ def test_a_claim_that_fails_is_said_to(tmp_path, capsys, monkeypatch):
     assert "A claim: DOES NOT HOLD" in capsys.readouterr().out
 
 
+def test_frontiers_sweep_each_algorithms_threshold(tmp_path):
+    assert main(["reproduce", "frontiers", "--quick", "--out", str(tmp_path)]) == 0
+    table = pd.concat(map(pd.read_csv, tmp_path.glob("*/*/summary.csv")))
+    for _, own in table.groupby(["env", "algorithm"]):
+        assert own["messages"].iloc[0] > own["messages"].iloc[-1]
+    assert len(list(tmp_path.glob("*/*/regret-by-bytes.pdf"))) == 2
+
+
 def test_table_1_runs_every_algorithm(tmp_path):
     assert main(["reproduce", "table1", "--quick", "--out", str(tmp_path)]) == 0
     table = pd.concat(map(pd.read_csv, tmp_path.glob("*/*/summary.csv")))

@@ -12,7 +12,7 @@ class Forwarding(FedAsynQ):
 
 
 def built(source, **arguments):
-    return AgentMaker(Entry(source, arguments))(make("HardQLearning"), 3, 7)
+    return AgentMaker(Entry(source, arguments))(make("HardQLearning"), 3, 7, {"episodes": 5})
 
 
 def test_a_subclass_that_takes_options_gets_the_team_size_and_the_seed():

@@ -221,3 +221,113 @@ def test_one_next_state_may_come_with_different_masks(alpha):
         agent.observe(0, both, both, 0, True, False)
     agent.exchange(0)
     assert agent.estimate(0, step=0)[0][0] == pytest.approx(0.5)
+
+
+def test_a_subclass_may_watch_its_exchanges_under_both_drivers():
+    class Counting(Federation):
+        calls = 0
+
+        def exchange(self, index):
+            self.calls += 1
+            super().exchange(index)
+
+        def join(self, index):
+            self.calls += 1
+            super().join(index)
+
+    env = make("LinearBandit")
+    quick, stepped = (Counting(env, n_agents=3, seed=0) for _ in range(2))
+    fedgym.run(quick, env, episodes=200, seed=0)
+    play(stepped, env, 200)
+    for team in (quick, stepped):
+        assert team.calls == team.traffic.exchanges > 3
+
+
+def test_code_that_a_subclass_can_do_without_need_not_be_passed_again(tmp_path):
+    class Logging(AsyncNLinUCB):
+        def __init__(self, env, log=print):
+            super().__init__(env, seed=0)
+            self.log = log
+
+    Logging(make("LinearBandit"), log=repr).save(tmp_path / "team")
+    with pytest.warns(UserWarning, match="log"):
+        assert fedgym.load(tmp_path / "team").log is print
+    assert fedgym.load(tmp_path / "team", log=repr).log is repr
+
+
+class Shrinking(Mean):
+    saved = ("fits",)
+    fits = 0
+
+    def fit(self, features, targets, counts):
+        self.fits += 1
+        return super().fit(features, targets * self.fits / (self.fits + 1), counts)
+
+
+class Doubling:
+    saved = ("wait",)
+    wait = 1
+
+    def __call__(self, client):
+        due = client.episodes >= self.wait
+        self.wait *= 1 + due
+        return due
+
+
+def test_parts_with_a_memory_go_on_after_loading_as_if_never_saved(tmp_path):
+    env, parts = make("LinearBandit"), {"functions": Shrinking(), "trigger": Doubling()}
+    play(team := Federation(env, n_agents=2, seed=0, **parts), env, 40)
+    team.save(tmp_path / "team")
+    loaded = fedgym.load(tmp_path / "team", **parts)
+    assert loaded.functions.fits == team.functions.fits > 0
+    obs = env.reset(seed=1)[0]
+    np.testing.assert_array_equal(loaded.estimate(obs), team.estimate(obs))
+    assert play(loaded, env, 100) == play(team, env, 100)
+    assert loaded.traffic.messages == team.traffic.messages
+
+
+def test_asking_for_probabilities_changes_no_state_and_teams_share_none():
+    class Tally(Exploration):
+        def __init__(self):
+            self.calls = np.zeros(1)
+
+        def backup(self, scores):
+            self.calls += 1
+            return scores.values
+
+    env, way = make("LinearBandit"), Tally()
+    team = Federation(env, exploration=way)
+    team.probabilities(env.reset(seed=0)[0])
+    assert team.exploration.calls == 0
+    play(team, env, 3)
+    assert team.exploration.calls > 0 == way.calls
+
+
+@pytest.mark.parametrize(
+    ("width", "cause"), [(lambda x: np.full(len(x), np.nan), "NaN"), (np.abs, "one number")]
+)
+def test_a_width_that_is_no_width_is_an_error(width, cause):
+    broken = type("Broken", (Mean,), {"width": lambda *_: width})()
+    env = make("LinearBandit")
+    with pytest.raises(ValueError, match=f"Broken.width.*{cause}"):
+        play(Federation(env, functions=broken, exploration="greedy"), env, 3)
+
+
+def test_a_sample_on_the_wrong_base_is_an_error():
+    with pytest.raises(TypeError, match="subclass Sampling"):
+        type("Lucky", (Exploration,), {"sample": OnlyLuck.sample})
+
+
+def test_replies_reach_a_bandit_team_whose_env_never_ends():
+    class Endless(gym.Env):
+        observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            return 0, float(action), False, False, {}
+
+    team = AsyncNLinUCB(Endless(), functions="tabular", seed=0)
+    result = fedgym.run(team, Endless(), steps=500, network=fedgym.Network(delay=3), seed=0)
+    assert result.returns.sum() > 450

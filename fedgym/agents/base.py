@@ -59,6 +59,7 @@ class Agent(ABC):
         looks_ahead: Whether it learns from next observations.
         quick: Whether a quick driver may stand in for `act` and `observe`. A subclass that has
             steps of its own loses this.
+        planned_episodes: The `total_episodes` that its settings rest on, or None if none do.
         call: The arguments that it was built with, and that `load` builds it with again.
         settled: What it made of those left open, such as the seed.
     """
@@ -66,6 +67,7 @@ class Agent(ABC):
     saved: tuple[str, ...] = ("traffic",)
     looks_ahead = True
     quick = False
+    planned_episodes: int | None = None
     why_no_network = "it has no server to talk to"
     defined: ClassVar[int]  # later classes have higher numbers
     __signature__: ClassVar[inspect.Signature]

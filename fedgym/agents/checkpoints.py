@@ -5,16 +5,16 @@ A checkpoint holds the name of the agent's class, the call that built it, and it
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedgym.agents import migrations
 from fedgym.agents.arguments import keywords_of
 from fedgym.core import codec
 from fedgym.core.codec import Tree
-from fedgym.core.files import PathLike, write_atomically
+from fedgym.core.files import PathLike, as_path, write_atomically
 
 if TYPE_CHECKING:
     from fedgym.agents.base import Agent, Member
@@ -48,7 +48,7 @@ def write(agent: Agent, path: PathLike, member: int | None = None) -> None:
 def read(path: PathLike, base: type[Agent], passed: Mapping[str, object]) -> Agent | Member:
     """The agent in a checkpoint, whose class is a subclass of `base`."""
     try:
-        body, version = codec.decode_with_version(FORMAT, VERSION, Path(path).read_bytes())
+        body, version = codec.decode_with_version(FORMAT, VERSION, as_path(path).read_bytes())
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
     body = migrations.upgraded(body, version)
@@ -77,9 +77,10 @@ def _build(cls: type[Agent], body: Tree, passed: dict[str, Tree]) -> Agent:
 
 
 def _check_passed(cls: type[Agent], body: Tree, passed: Mapping[str, object], version: int) -> None:
-    needed = body["pass_again"]
+    optional = [key for key in body["pass_again"] if key in _own_defaults(cls)]
+    needed = [key for key in body["pass_again"] if key not in optional]
     unstored = [key for key in keywords_of(cls) if key not in [*body["arguments"], *needed]]
-    lost = unstored if version == 1 and body["module"] != OURS else []
+    lost = unstored if version == 1 and body["module"] != OURS else optional
     if not set(needed) <= set(passed) <= {*needed, *lost, "env"}:
         call = "".join(f", {key}=..." for key in needed)
         raise ValueError(
@@ -88,10 +89,18 @@ def _check_passed(cls: type[Agent], body: Tree, passed: Mapping[str, object], ve
         )
     if lost := [key for key in lost if key not in passed]:
         warnings.warn(
-            f"this version 1 checkpoint does not hold {cls.__name__}'s {', '.join(lost)}, so the "
+            f"this checkpoint does not hold {cls.__name__}'s {', '.join(lost)}, so the "
             f"defaults are used. To say otherwise, call fedgym.load(path, {lost[0]}=...)",
             stacklevel=4,
         )
+
+
+def _own_defaults(cls: type[Agent]) -> set[str]:
+    """The arguments that a user's subclass adds to ours, and can do without."""
+    ours = next(base for base in cls.__mro__ if _module(base) == OURS)
+    parameters = inspect.signature(cls).parameters.values()
+    with_default = {each.name for each in parameters if each.default is not each.empty}
+    return with_default - set(keywords_of(ours))
 
 
 def _class_of(body: Tree, base: type[Agent]) -> type[Agent]:

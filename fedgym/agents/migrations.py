@@ -60,7 +60,7 @@ def _from_version_1(body: Tree) -> Tree:
 
     state = dict(body["state"])
     if "planner" in state:
-        state["exploration"] = {}
+        state["exploration"] = state["trigger"] = {}
         state["clients"] = [old | {"outbox": outbox(old)} for old in state["clients"]]
         state["servers"] = [server(old) for old in state["servers"]]
     if "hub" in state:

@@ -4,7 +4,12 @@ A part names those attributes in `saved`, beside the ones that its bases name. T
 under the same names, unless its `stored_as` maps one to another: stored names never change.
 """
 
+import copy
+from typing import TypeVar
+
 from fedgym.core.codec import Tree
+
+Part = TypeVar("Part")
 
 
 def snapshot(part: object) -> Tree:
@@ -31,8 +36,18 @@ def restore(part: object, state: Tree) -> None:
             setattr(part, name, state[key])
 
 
+def own_copy(part: Part) -> Part:
+    """A copy that shares nothing that can change, so that no team moves another's state."""
+    try:
+        return copy.deepcopy(part)
+    except TypeError as error:
+        raise ValueError(f"each team needs its own copy of {part!r}: {error}") from error
+
+
 def _stored_names(part: object) -> dict[str, str]:
     owners = [*reversed(type(part).__mro__), part]
+    if isinstance(name := getattr(part, "saved", ()), str):
+        raise ValueError(f"{type(part).__name__}.saved must be a tuple: write ({name!r},)")
     renamed = getattr(part, "stored_as", {})
     names = (name for owner in owners for name in getattr(owner, "saved", ()))
     return {name: renamed.get(name, name) for name in names}

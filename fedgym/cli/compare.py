@@ -26,7 +26,9 @@ def add_commands(commands: Commands) -> None:
     add("--episodes", type=int, help="per run, of all agents together")
     add("--steps", type=int, help="a budget in steps instead")
     add("--seeds", type=int, default=5, help="how many (default 5)")
-    add("--n-agents", type=int, help="the size of a team (default 8, or a table's sites)")
+    add("--n-agents", type=sizes, nargs="+", metavar="M", action="extend",
+        help="the size of a team, or several to sweep (default 8, or a table's sites)")  # fmt: skip
+    add("--eval-every", type=int, metavar="STEPS", help="measure the greedy return this often")
     add("--schedule", help="uniform, round_robin, zipf, bursty or sequential")
     add = parser.add_argument_group("your own table, in place of --env").add_argument
     add("--data", metavar="FILE", help="CSV, TSV, Parquet or Excel")
@@ -47,7 +49,17 @@ def add_commands(commands: Commands) -> None:
 
     redraw = commands.add_parser("plot", help="write a folder's tables and figures again")
     redraw.add_argument("folder", type=Path)
+    add = redraw.add_argument_group("one figure of your choice, in place of those").add_argument
+    add("--x", metavar="COLUMN", help="such as n_agents, alpha, messages or bytes (default: time)")
+    add("--y", metavar="COLUMN", help="a measure (default: regret)")
+    add("--hue", metavar="COLUMN", help="what tells lines apart (default: the agent)")
+    add("--out", type=Path, metavar="FILE", help="a PNG, PDF or SVG (default: in the folder)")
     redraw.set_defaults(handler=run_plot)
+
+
+def sizes(text: str) -> list[int]:
+    """Either "4" or "1,4,16"."""
+    return [int(size) for size in text.strip("[,]").split(",")]
 
 
 def run_comparison(arguments: argparse.Namespace) -> int:
@@ -62,8 +74,10 @@ def run_comparison(arguments: argparse.Namespace) -> int:
         agents = agents or TOGETHER | ALONE
     if not envs or not agents:
         raise ValueError("compare needs --env and --agent, or --data and --label")
-    names = "episodes", "steps", "seeds", "n_agents", "schedule", "out", "workers", "cluster"
-    return show(compare(envs, agents, **_given(arguments, *names)), arguments.out)
+    names = "episodes", "steps", "seeds", "schedule", "eval_every", "out", "workers", "cluster"
+    n_agents = arguments.n_agents and [size for some in arguments.n_agents for size in some]
+    comparison = compare(envs, agents, n_agents=n_agents, **_given(arguments, *names))
+    return show(comparison, arguments.out)
 
 
 def run_file(arguments: argparse.Namespace) -> int:
@@ -75,9 +89,21 @@ def run_file(arguments: argparse.Namespace) -> int:
 
 
 def run_plot(arguments: argparse.Namespace) -> int:
-    from fedgym.experiments.comparing import plot
+    from fedgym.experiments.comparing import Comparison, plot
+    from fedgym.experiments.comparing.folder import Folder
+    from fedgym.experiments.comparing.report import figure_name
+    from fedgym.experiments.figures import save_figure
 
-    return show(plot(arguments.folder), arguments.folder)
+    if not _given(arguments, "x", "y", "hue", "out"):
+        return show(plot(arguments.folder), arguments.folder)
+    comparison = Comparison(Folder.open(arguments.folder))
+    figure = comparison.plot(arguments.x, arguments.y, arguments.hue)
+    name = figure_name(arguments.x or comparison.unit, arguments.y or "regret")
+    endings = [arguments.folder / f"{name}.{ending}" for ending in ("png", "pdf")]
+    for path in [arguments.out] if arguments.out else endings:
+        save_figure(figure, path)
+        print(f"Saved {path}")
+    return 0
 
 
 def show(comparison: "Comparison", out: Path | None) -> int:

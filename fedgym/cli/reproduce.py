@@ -14,8 +14,9 @@ def add_commands(commands: Commands) -> None:
         "claim",
         nargs="?",
         type=str.lower,
-        help="minimax, overestimation, speedup, heterogeneity, robustness or asynchrony, by "
-        "default all six; or table1, the comparison of all algorithms",
+        help="minimax, overestimation, speedup, heterogeneity, robustness, asynchrony or delay, by "
+        "default all; or table1, the comparison of all algorithms; or frontiers, their regret "
+        "against messages and bytes",
     )
     parser.add_argument("--out", type=Path, default="results", help="the folder to write to")
     parser.add_argument("--quick", action="store_true", help="few seeds: a check, not a result")
@@ -25,15 +26,15 @@ def add_commands(commands: Commands) -> None:
 def reproduce(arguments: argparse.Namespace) -> int:
     """Exits with 1 if a claim does not hold."""
     from fedgym.experiments.claims import CLAIMS
+    from fedgym.experiments.frontiers import frontiers
+    from fedgym.experiments.table1 import table1
 
-    out, names = arguments.out, list(CLAIMS)
+    out, names, grids = arguments.out, list(CLAIMS), {"table1": table1, "frontiers": frontiers}
     if arguments.claim is not None:
-        names = [checks.choice("claim", arguments.claim, [*CLAIMS, "table1"])]
-    if names == ["table1"]:
-        from fedgym.experiments.table1 import table1
-
-        out /= "table1-quick" if arguments.quick else "table1"
-        return max(show(comparison, out) for comparison in table1(out, arguments.quick))
+        names = [checks.choice("claim", arguments.claim, [*CLAIMS, *grids])]
+    if names[0] in grids:
+        out /= names[0] + "-quick" * arguments.quick
+        return max(show(comparison, out) for comparison in grids[names[0]](out, arguments.quick))
 
     out.mkdir(parents=True, exist_ok=True)
     failed = False

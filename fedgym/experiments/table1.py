@@ -13,31 +13,37 @@ class Family(NamedTuple):
     envs: list[str]
     episodes: int
     paper: str
-    baselines: tuple[str, ...]
+    others: tuple[str, ...]  # teams
+    alone: str
 
-    def agents(self, episodes: int) -> dict[str, tuple[str, Keywords]]:
+    def teams(self) -> dict[str, tuple[str, Keywords]]:
         """Each label's agent and its arguments, before tuning."""
         classes = ("linear", "quadratic")
         ours = {f"{self.paper}, {each}": (self.paper, {"functions": each}) for each in classes}
+        return ours | {name: (name, {}) for name in self.others}
+
+    def agents(self, episodes: int) -> dict[str, tuple[str, Keywords]]:
+        """The teams, and then the learners that hold all the data."""
         budget = {"total_episodes": episodes}  # their thresholds depend on it
-        return ours | {
-            name: (name, budget if name in ("DisLinUCB", "CoopLSVI") else {})
-            for name in (*self.baselines, *ALGORITHMS)
-        }
+        told = {name: (name, budget) for name in self.others if name in ALL_AT_ONCE}
+        return self.teams() | told | {name: (name, {}) for name in (self.alone, *ALGORITHMS)}
 
 
+ALL_AT_ONCE = ("DisLinUCB", "CoopLSVI")
 FAMILIES = {
     "arms": Family(
         ["LinearBandit", "QuadraticBandit"],
         5000,
         "AsyncNLinUCB",
-        ("FedLinUCB", "AsyncLinUCB", "DisLinUCB", "LinUCB"),
+        ("AsyncThompson", "AsyncSquareCB", "FedLinUCB", "AsyncLinUCB", "DisLinUCB"),
+        "LinUCB",
     ),
     "episodic": Family(
         ["LinearMDP", "QuadraticMDP"],
         1000,
         "AsyncNLSVIUCB",
-        ("AsyncCoopLSVIUCB", "CoopLSVI", "LSVIUCB"),
+        ("AsyncThompson", "AsyncCoopLSVIUCB", "CoopLSVI"),
+        "LSVIUCB",
     ),
 }
 

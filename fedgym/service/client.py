@@ -1,7 +1,6 @@
 """An agent whose server is on another machine."""
 
 import contextlib
-from pathlib import Path
 from typing import Self
 
 from fedgym.agents.base import Agent, Step
@@ -9,7 +8,7 @@ from fedgym.agents.federation.link import Counted
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.codec import Tree
-from fedgym.core.files import PathLike
+from fedgym.core.files import PathLike, as_path
 from fedgym.service import wire
 from fedgym.service.journal import Journal
 from fedgym.service.link import Connection, HttpLink
@@ -38,7 +37,7 @@ def connect(
     with contextlib.ExitStack() as opened:
         connection = Connection(url, token, timeout, ca_file)
         opened.callback(connection.close)
-        folder = None if state is None else Path(state)
+        folder = None if state is None else as_path(state)
         journal = opened.enter_context(contextlib.closing(Journal(folder)))
         agent = RemoteAgent(connection, journal, seed, checks.integer("index", index, low=0))
         opened.pop_all()
@@ -147,8 +146,8 @@ class RemoteAgent(Agent):
         client.store(step)
         if step.terminated or step.truncated or not self.looks_ahead:
             behind = bool(client.outbox.sealed)
-            client.end_episode()
-            if behind and not client.outbox.sealed:  # the server is back: send it all
+            fires = client.end_episode()
+            if fires or (behind and not client.outbox.sealed):  # the server is back: send it all
                 client.exchange()
 
     def _reset(self, index: int) -> None:

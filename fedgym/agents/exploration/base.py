@@ -1,6 +1,5 @@
 """How values and widths become a choice."""
 
-import copy
 from typing import Self
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from fedgym.agents.exploration.ties import tied_for_best
 from fedgym.agents.fitted.scores import Scores
 from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.agents.state import own_copy
 from fedgym.core.checks import Array
 from fedgym.core.randomness import Stream
 from fedgym.core.shortcuts import holds
@@ -31,6 +31,10 @@ class Exploration:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        if "sample" in vars(cls) and all(
+            getattr(cls, name) is getattr(Exploration, name) for name in ("backup", "probabilities")
+        ):
+            raise TypeError(f"{cls.__name__}.sample would never be called: subclass Sampling")
         # A way to choose is true only of the probabilities that it was written for.
         if not holds(cls, "probabilities", "choose", "act"):
             raise TypeError(f"{cls.__name__} chooses in its own way: write its probabilities too")
@@ -68,14 +72,17 @@ class Exploration:
 
     def bound_to(self, space: FunctionSpace) -> Self:
         """A copy that is ready to use on `space`, and shares no state with this one."""
-        bound = copy.copy(self)
-        vars(bound).update(copy.deepcopy({k: v for k, v in vars(self).items() if k in self.saved}))
-        return bound
+        return own_copy(self)
 
 
 def backed_up(exploration: Exploration, scores: Scores) -> Array:
     """`exploration.backup`, checked."""
     return shaped_as(scores, exploration, "backup", exploration.backup(scores.read_only()))
+
+
+def exploited(exploration: Exploration, scores: Scores) -> Array:
+    """`exploration.exploit`, checked."""
+    return shaped_as(scores, exploration, "exploit", exploration.exploit(scores.read_only()))
 
 
 def chances(exploration: Exploration, scores: Scores, legal: Array | None) -> Array:

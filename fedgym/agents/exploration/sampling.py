@@ -39,7 +39,8 @@ class Sampling(Exploration, ABC):
         bound = super().bound_to(space)
         if space.bandit:
             shared = _shared_ellipsoid(space.layout.heads, space.no_width)
-            bound.draws = 1 + (len(shared.root) if shared else space.layout.n_actions)
+            n_errors = len(shared.root) if shared else space.layout.n_actions
+            vars(bound)["draws"] = 1 + n_errors  # a subclass may be a frozen dataclass
         return bound
 
     def backup(self, scores: Scores) -> Array:

@@ -33,9 +33,14 @@ class Network:
 
 
 class Transit:
-    """A network during one run. Its clock counts the team's episodes."""
+    """A network during one run. Its clock counts the team's episodes.
 
-    def __init__(self, network: Network, seed: int | None) -> None:
+    Args:
+        counts_steps: Whether each step is an episode to the team, as it is to bandits.
+    """
+
+    def __init__(self, network: Network, seed: int | None, counts_steps: bool = False) -> None:
+        self.counts_steps = counts_steps
         self.network, self.rng, self.now = network, generator(seed, "network"), 0
         self.alarms: dict[int, list[Callable[[], object]]] = defaultdict(list)
 

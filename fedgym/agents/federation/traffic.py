@@ -9,6 +9,8 @@ from typing import ClassVar
 import cloudpickle
 import numpy as np
 
+from fedgym.core.display import html_table
+
 
 class Traffic:
     """What a team has said so far.
@@ -23,6 +25,12 @@ class Traffic:
 
     def __init__(self) -> None:
         self.exchanges = self.messages = self.bytes = 0
+
+    def __repr__(self) -> str:
+        return f"Traffic(exchanges={self.exchanges}, messages={self.messages}, bytes={self.bytes})"
+
+    def _repr_html_(self) -> str:
+        return html_table("Traffic", {name: getattr(self, name) for name in self.saved})
 
     def count(self, *messages: object, times: int = 1) -> None:
         """One agent's exchange with the server, made of these messages, or several like it."""

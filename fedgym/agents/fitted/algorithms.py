@@ -83,7 +83,8 @@ class AsyncSquareCB(Federation):
     Talk   when Σ width² ≥ α
     Learn  f = argmin Σ (r − f(a))²
 
-    The arguments are `Federation`'s.
+    Every step is taken as a round of its own. A task with longer episodes or a discount is
+    refused. The arguments are `Federation`'s.
     """
 
     bandit = True

@@ -150,6 +150,7 @@ class CoopLSVI(SharingTeam):
         if threshold is None:
             m, d = self.n_agents, self.space.n_features * self.space.layout.heads
             threshold = total_episodes / m * math.log(total_episodes) / (d * m)
+            self.planned_episodes = total_episodes
         self.threshold = checks.number("threshold", threshold, ends="[]")
 
     def _share(self, index: int) -> None:

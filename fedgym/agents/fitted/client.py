@@ -46,8 +46,6 @@ class Client:
 
     def act(self, x: Array, legal: Array | None) -> int:
         """Line 6 of Algorithm 1, and line 7 of Algorithm 2."""
-        if not self.joined:
-            self.join()
         scores = self._scores(x)
         self._last = x, self.step, scores  # `store` is nearly always given the same
         return self.exploration.act(scores, legal, self.random)
@@ -65,11 +63,10 @@ class Client:
         self.outbox.append(row)
         self.step = 0 if seen.terminated or seen.truncated else self.step + 1
 
-    def end_episode(self) -> None:
-        """Talk if the trigger fires (eqs. 4 and 8), unless a reply is still awaited."""
+    def end_episode(self) -> bool:
+        """Whether to exchange now: the trigger fires (eqs. 4 and 8), and no reply is awaited."""
         self.episodes += 1
-        if self.deliver() and self.trigger.fires(self):
-            self.exchange()
+        return self.deliver() and self.trigger.fires(self)
 
     def exchange(self) -> None:
         """Upload all that is unsent, and download the new policy."""

@@ -46,6 +46,7 @@ class Federation(Team):
         seed: Fixes all that the agents draw.
     """
 
+    saved = ("trigger",)
     quick = True
     trigger_type: Callable[[float], Trigger] = WidthTrigger
 
@@ -94,7 +95,8 @@ class Federation(Team):
 
     @contextmanager
     def _over(self, network: Network, seed: int | None) -> Iterator[Transit]:
-        transit, links = Transit(network, seed), [client.link for client in self.clients]
+        transit = Transit(network, seed, counts_steps=self.space.bandit)
+        links = [client.link for client in self.clients]
         for index, client in enumerate(self.clients):
             far = Unreliable(Direct(self.server, index), transit, client.deliver)
             client.link = Counted(far, self.traffic)

@@ -65,6 +65,11 @@ class SharingTeam(LiveTeam):
     def server(self) -> Server:
         return self.hub
 
+    @property
+    def steps_taken(self) -> int:
+        unsent = [own.outbox for own in self.unshared] + [own.outbox for own in self.clients]
+        return self.hub.samples + sum(outbox.samples for outbox in unsent)
+
     def _end_episode(self, index: int) -> None:
         with one_thread():
             episode = self.clients[index].outbox.unsent()

@@ -58,8 +58,8 @@ class FunctionSpace:
 
     def widths(self, widths: Sequence[Model], features: Array) -> Array:
         if len(widths) == 1:
-            return widths[0](features).reshape(-1, self.layout.n_actions)
-        return np.array([width(features) for width in widths]).T
+            return self._width(widths[0], features).reshape(-1, self.layout.n_actions)
+        return np.array([self._width(width, features) for width in widths]).T
 
     def by_head(self, actions: Array) -> list[Selection]:
         """The rows that each head learns from."""
@@ -68,4 +68,23 @@ class FunctionSpace:
         return [(actions == head).nonzero()[0] for head in range(self.layout.heads)]
 
     def _evaluate(self, fit: Fit, features: Array) -> Array:
-        return fit(features) if type(fit) is Constant else self.functions.evaluate(fit, features)
+        if type(fit) is Constant:
+            return fit(features)
+        values = self.functions.evaluate(fit, features)
+        return values if self.functions.portable else self._checked("fit", values, features)
+
+    def _width(self, width: Model, features: Array) -> Array:
+        widths = width(features)
+        return widths if self.functions.portable else self._checked("width", widths, features)
+
+    def _checked(self, method: str, found: Array, features: Array) -> Array:
+        """What a model of the user's gave. A NaN width would stop all exchanges with no word."""
+        name = f"the model that {type(self.functions).__name__}.{method} returns"
+        if np.size(found) != len(features):
+            raise ValueError(
+                f"{name} must give one number for each of its {len(features)} rows, and gave "
+                f"shape {np.shape(found)}"
+            )
+        if np.isnan(found).any():
+            raise ValueError(f"{name} gave NaN: a function class must give finite numbers")
+        return np.ravel(found)

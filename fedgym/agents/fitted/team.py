@@ -7,9 +7,9 @@ from typing import cast
 
 import numpy as np
 
-from fedgym.agents import exploration
+from fedgym.agents import exploration, state
 from fedgym.agents.base import Agent, Step
-from fedgym.agents.exploration.base import chances
+from fedgym.agents.exploration.base import chances, exploited
 from fedgym.agents.federation.link import Link
 from fedgym.agents.fitted.client import Client
 from fedgym.agents.fitted.data import Data
@@ -58,7 +58,11 @@ class Team(Agent):
         beta = cast(float | Callable[[int], float] | None, settings.beta)
         if (proved := settings.theory_beta_on(self.space, self.alpha)) is not None:
             beta = self._settle("beta", proved)
+            self.planned_episodes = settings.total_episodes
+        elif isinstance(beta, int | float):
+            beta = self._settle("beta", beta)
         self.planner = Planner(self.space, self.exploration, beta, self.discount)
+        self._start = None if self.functions.portable else state.own_copy(self._state_of_parts())
 
     @abstractmethod
     def _link(self, index: int) -> Link[Data, Policy]: ...
@@ -80,6 +84,12 @@ class Team(Agent):
     def beta(self) -> float:
         return self.server.policy.beta
 
+    @property
+    def steps_taken(self) -> int:
+        """The steps that its agents have taken, whether or not they have uploaded them."""
+        held = sum(server.samples for server in self.servers)
+        return held + sum(client.outbox.samples for client in self.clients)
+
     def new_client(self, link: Link[Data, Policy], seed: int, index: int) -> Client:
         return Client(self.planner, self.trigger, link, generator(seed, "ties", index))
 
@@ -100,6 +110,10 @@ class Team(Agent):
             values[rows], widths[rows] = scores.values, scores.widths
         return values.reshape(*batch, -1), widths.reshape(*batch, -1)
 
+    def join(self, index: int) -> None:
+        """Let an agent download the policy, with nothing to upload."""
+        self.clients[index].join()
+
     def exchange(self, index: int) -> None:
         """Let an agent upload what it has not yet sent, and download the new policy."""
         self.clients[index].exchange()
@@ -108,18 +122,23 @@ class Team(Agent):
         """What `predict` is greedy on [n, A]."""
         values = np.empty((len(x), self.task.n_actions))
         for rows, scores in self._scores(policy, x, steps):
-            values[rows] = self.exploration.exploit(scores)
+            values[rows] = exploited(self.planner.exploration, scores)
         return values
 
     def chances_under(self, policy: Policy, x: Array, step: int, legal: Array | None) -> Array:
         """The chances [n, A] with which a client that holds `policy` plays each action."""
         found = np.empty((len(x), self.task.n_actions))
+        way = self.planner.exploration
+        way = way if way.stateless else state.own_copy(way)  # asking must change nothing
         for rows, scores in self._scores(policy, x, np.full(len(x), step)):
-            found[rows] = chances(self.exploration, scores, None if legal is None else legal[rows])
+            found[rows] = chances(way, scores, None if legal is None else legal[rows])
         return found
 
     def _act(self, index: int, x: Array, legal: Array | None) -> int:
-        return self.clients[index].act(x, legal)
+        client = self.clients[index]
+        if not client.joined:
+            self.join(index)
+        return client.act(x, legal)
 
     def _observe(self, index: int, step: Step) -> None:
         self.clients[index].store(step)
@@ -127,7 +146,8 @@ class Team(Agent):
             self._end_episode(index)
 
     def _end_episode(self, index: int) -> None:
-        self.clients[index].end_episode()
+        if self.clients[index].end_episode():
+            self.exchange(index)
 
     def _reset(self, index: int) -> None:
         self.clients[index].step = 0
@@ -157,21 +177,30 @@ class Team(Agent):
     def _counts_steps(self) -> bool:
         return self.space.n_stages > 1 and not self.task.clock
 
+    def _state_of_parts(self) -> Tree:
+        return state.snapshot([self.functions, self.planner.exploration])
+
     def _snapshot(self) -> Tree:
         """Fits that no file can hold are stored as their versions, and made again from the log."""
-        state = super()._snapshot()
+        stored = super()._snapshot()
         if not self.functions.portable:
-            for part in state["clients"] + state["servers"]:
+            stored["start"] = self._start
+            for part in stored["clients"] + stored["servers"]:
                 part["policy"] = part["policy"].version
-        return state
+        return stored
 
-    def _restore(self, state: Tree) -> None:
-        super()._restore(state)
+    def _restore(self, stored: Tree) -> None:
+        super()._restore(stored)
         if self.functions.portable:
             return
+        # Planning again runs the parts' code, and so must begin and end with their state as it was.
+        parts, end = [self.functions, self.planner.exploration], self._state_of_parts()
+        self._start = stored.get("start") or state.own_copy(end)
+        state.restore(parts, state.own_copy(self._start))
         for number, server in enumerate(self.servers):
             own = slice(number, None, len(self.servers))
-            versions = [part["policy"] for part in state["clients"][own]]
+            versions = [part["policy"] for part in stored["clients"][own]]
             policies = server.replay(set(versions))
             for client, version in zip(self.clients[own], versions, strict=True):
                 client.policy = policies[version]
+        state.restore(parts, end)

@@ -14,6 +14,7 @@ from fedgym.agents.fitted.memory import summed
 from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.least_squares import Ellipsoid
+from fedgym.agents.state import own_copy
 from fedgym.core.checks import Array
 from fedgym.core.shortcuts import holds
 
@@ -27,6 +28,7 @@ class Trigger(ABC):
     """
 
     quiet_below = 0.0
+    saved: tuple[str, ...] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -80,7 +82,7 @@ class ClientView(NamedTuple):
 
 
 class OwnTrigger(Trigger):
-    """A user's function of a `ClientView`."""
+    """A user's function of a `ClientView`, or a callable object that names its state in `saved`."""
 
     def __init__(self, rule: Callable[[ClientView], bool]) -> None:
         if not callable(rule) or isinstance(rule, type):
@@ -89,6 +91,8 @@ class OwnTrigger(Trigger):
                 f"lambda client: client.episodes >= 5, got {rule!r}"
             )
         self.rule = rule
+        if hasattr(rule, "saved"):
+            self.rule, self.saved = own_copy(rule), ("rule",)
 
     def fires(self, client: Client) -> bool:
         answer = self.rule(ClientView(client.episodes, client.outbox.samples, client.spent.max()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fedgym.experiments.claims import asynchrony, federated, robustness, single_agent
+from fedgym.experiments.claims import asynchrony, delay, federated, robustness, single_agent
 from fedgym.experiments.claims.findings import Report
 
 CLAIMS: dict[str, Callable[[bool], Report]] = {
@@ -12,4 +12,5 @@ CLAIMS: dict[str, Callable[[bool], Report]] = {
     "heterogeneity": federated.heterogeneity,
     "robustness": robustness.robustness,
     "asynchrony": asynchrony.asynchrony,
+    "delay": delay.delay,
 }

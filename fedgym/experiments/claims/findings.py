@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from fedgym.core.checks import Array
 from fedgym.core.randomness import generator
+from fedgym.core.types import Keyword
 from fedgym.experiments.parallel import in_parallel
 
 RESAMPLES = 1000
@@ -88,10 +89,13 @@ def sup_error(q: Array, truth: Array) -> float:
     return np.abs(q[legal] - truth[legal]).max()
 
 
-def plot_means(axes: Axes, x: Sequence[float], runs: Array, label: str | None = None) -> None:
+def plot_means(
+    axes: Axes, x: Sequence[float], runs: Array, label: str | None = None, **style: Keyword
+) -> None:
     """Means over the last axis with bars of two standard errors, on log scales."""
     bars = 2 * runs.std(axis=-1, ddof=1) / math.sqrt(runs.shape[-1])
-    axes.errorbar(x, runs.mean(axis=-1), bars, marker="o", markersize=4, label=label)
+    style.setdefault("marker", "o")
+    axes.errorbar(x, runs.mean(axis=-1), bars, markersize=4, label=label, **style)
     axes.set(xscale="log", yscale="log")
     if min(x) >= 1 and max(x) <= 100:
         axes.set_xticks(x, map("{:g}".format, x))

@@ -12,9 +12,9 @@ from fedgym.core.files import PathLike
 from fedgym.core.types import Keywords
 from fedgym.experiments.comparing.comparison import Comparison
 from fedgym.experiments.comparing.entries import Entry, Source, is_pair
-from fedgym.experiments.comparing.experiment import Experiment, keys_of
+from fedgym.experiments.comparing.experiment import Experiment
 from fedgym.experiments.comparing.folder import Folder
-from fedgym.experiments.comparing.report import write_report
+from fedgym.experiments.comparing.grid import places
 from fedgym.experiments.comparing.workers import on_cluster, on_processes
 from fedgym.wrappers.schedules import ScheduleLike
 
@@ -29,11 +29,12 @@ def compare(
     episodes: int | None = None,
     steps: int | None = None,
     seeds: int | Sequence[int] = 5,
-    n_agents: int | None = None,
+    n_agents: int | Sequence[int] | None = None,
     schedule: ScheduleLike | None = None,
     out: PathLike | None = None,
     workers: int | None = None,
     cluster: str | None = None,
+    eval_every: int | None = None,
 ) -> Comparison:
     """Run every agent on every env and seed, with the same instances, contexts and schedules.
 
@@ -41,20 +42,25 @@ def compare(
         env, agents: One, a list, or a dict from labels. Each is a name such as "LinUCB" or
             "LinearBandit(dim=5)", an import path "module:Name", a class or function, or a pair
             of one of those and a dict of arguments.
-        episodes, steps: The budget of a run. For a table it is one pass by default.
+        episodes, steps: The budget of a run. For a table it is one pass by default. An agent
+            that takes `total_episodes` or `total_steps` is told it, unless you set that.
         seeds: How many, or which.
-        n_agents: The size of each team: by default 8, or a table's number of sites.
-        out: A folder for tables and figures. Runs that it already holds are not run again.
+        n_agents: The size of each team, or a list of sizes to sweep. By default 8, or a table's
+            number of sites.
+        schedule: Who plays each episode, as in `fedgym.run`.
+        out: A folder for tables and figures. Envs, agents, sizes and seeds are added to those
+            that it holds, only the new runs are run, and all of them are reported.
         workers: How many local processes; by default one per core.
         cluster: The address of a Dask scheduler to use instead.
+        eval_every: Measure the greedy return every so many steps.
     """
     workers = None if workers is None else checks.integer("workers", workers)
     grid = _entries(env), _entries(agents)
-    experiment = Experiment(*grid, episodes, steps, seeds, n_agents, schedule)
+    experiment = Experiment(*grid, episodes, steps, seeds, n_agents, schedule, eval_every)
     with tempfile.TemporaryDirectory() as scratch:
-        folder, failures = Folder(scratch if out is None else out), {}
-        folder.claim(experiment.settings)
-        keys = [key for key in keys_of(experiment.settings) if not folder.has(key)]
+        folder = Folder.claim(scratch if out is None else out, experiment.settings)
+        place, failures = places(experiment.settings, folder.settings), {}
+        keys = [key for key in place if not folder.has(place[key])]
         outcomes = (
             on_cluster(experiment, keys, cluster)
             if cluster and keys
@@ -63,10 +69,9 @@ def compare(
         with contextlib.closing(outcomes):
             for key, outcome in tqdm(outcomes, total=len(keys), unit=" runs", disable=None):
                 if isinstance(outcome, str):
-                    labels = experiment.envs[key.env].label, experiment.agents[key.agent].label
-                    failures[*labels, key.seed] = outcome
+                    failures[experiment.labels(key)] = outcome
                 else:
-                    folder.write(key, outcome)
+                    folder.write(place[key], outcome)
         comparison = Comparison(folder) if out is None else plot(out)
     comparison.failures = failures
     return comparison
@@ -74,7 +79,9 @@ def compare(
 
 def plot(folder: PathLike) -> Comparison:
     """Write a folder's tables and figures again, from the runs that it holds."""
-    comparison = Comparison(held := Folder(folder))
+    from fedgym.experiments.comparing.report import write_report  # workers need no matplotlib
+
+    comparison = Comparison(held := Folder.open(folder))
     write_report(comparison, held.path)
     return comparison
 

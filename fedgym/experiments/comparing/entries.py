@@ -5,37 +5,30 @@ import copy
 import dataclasses
 import functools
 import inspect
+import math
 import pkgutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import NotRequired, TypeAlias, TypedDict, TypeGuard, TypeVar
+from typing import TypeGuard, TypeVar
 
 import cloudpickle
 import gymnasium as gym
 import joblib
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from fedgym import registry
 from fedgym.agents.arguments import keywords_of
 from fedgym.core import checks
+from fedgym.core.task import longest_episode
 from fedgym.core.types import Keywords
 from fedgym.envs.base import BatchEnv
+from fedgym.experiments.comparing.grid import Budget, Description, Plain
 from fedgym.experiments.running.sb3 import ALGORITHMS, sb3_model
 
 Source = str | Callable[..., object]  # a name, an import path, or a class or function
-Plain: TypeAlias = "str | float | list[Plain] | dict[str, Plain] | None"
 T = TypeVar("T")
-
-
-class Description(TypedDict):
-    """What a folder keeps of an env or agent, to know it again."""
-
-    name: Plain
-    label: str
-    arguments: Plain
-    contents: NotRequired[str]  # a table's hash
-    sites: NotRequired[list[str]]
 
 
 @dataclasses.dataclass
@@ -92,13 +85,16 @@ class EnvMaker:
         self.settings = Description(
             name=spec.id if spec else described(self.make),
             label=self.label,
-            arguments=described(self.arguments),
+            arguments=_described_arguments(self.arguments),
+            sites=[],
         )
         if hasattr(core := env.unwrapped, "site_of_row"):
             # A table is read once and sent along, so that workers need no shared disk.
             self.table, self.arguments = env, {}
             parts = [getattr(core, name) for name in ("contexts", "answers", "site_of_row")]
             self.settings["contents"] = joblib.hash(parts)
+            self.settings["sites"] = list(map(str, self.sites))
+            self.settings["commonest"] = float(np.bincount(parts[1]).max() / len(parts[1]))
 
     @property
     def sites(self) -> list[str | float]:
@@ -120,24 +116,45 @@ class AgentMaker:
         inner = getattr(self.make, "func", self.make)
         name = str(source).upper() if inner is sb3_model else getattr(inner, "__name__", "agent")
         self.label = entry.named(name)
+        self.accepted = keywords_of(self.make)
+        fixed = {*arguments, *getattr(self.make, "keywords", ())}
+        self.to_tell = {"total_episodes", "total_steps"} & set(self.accepted) - fixed
         self.settings = Description(
-            name=described(self.make), label=self.label, arguments=described(arguments)
+            name=described(self.make),
+            label=self.label,
+            arguments=_described_arguments(arguments),
+            solo="n_agents" not in self.accepted,
+            told=bool(self.to_tell),
         )
 
-    def __call__(self, env: gym.Env, n_agents: int, seed: int) -> object:
-        accepted = keywords_of(self.make)
+    def __call__(self, env: gym.Env, n_agents: int, seed: int, budget: Budget) -> object:
         offered = {"n_agents": n_agents, "seed": seed}
-        keywords = {key: offered[key] for key in offered if key in accepted} | self.arguments
+        offered = {key: offered[key] for key in offered if key in self.accepted}
+        totals = _totals(budget, env) if self.to_tell else {}
+        return self._build(env, offered | {key: totals[key] for key in self.to_tell & set(totals)})
+
+    def _build(self, env: gym.Env, offered: Keywords) -> object:
+        """Only the call can tell what a class that takes **options does with them."""
         try:
-            return self.make(env, **keywords)
+            return self.make(env, **offered | self.arguments)
         except TypeError as error:
-            # Only the call can tell: one that takes **options may read names of its own from them.
-            unknown = [key for key in keywords if key not in accepted and repr(key) in str(error)]
+            named = [key for key in offered | self.arguments if repr(key) in str(error)]
+            if named and named[0] not in self.arguments:  # it gives its base a value of its own
+                return self._build(env, {k: v for k, v in offered.items() if k != named[0]})
+            unknown = [key for key in named if key not in self.accepted]
             if not (unknown and inspect.isclass(self.make)):
                 raise
-            raise ValueError(
-                f"it takes no argument {unknown[0]!r}; it takes {', '.join(accepted) or 'none'}"
-            ) from error
+            takes = ", ".join(self.accepted) or "none"
+            raise ValueError(f"it takes no argument {unknown[0]!r}; it takes {takes}") from error
+
+
+def _totals(budget: Budget, env: gym.Env) -> dict[str, int]:
+    """The budget in both units, where episodes have a longest length to convert by."""
+    length = longest_episode(env)
+    if length == math.inf:
+        return {f"total_{unit}": size for unit, size in dict(budget).items()}  # type: ignore[misc]
+    episodes = budget.get("episodes") or math.ceil(budget["steps"] / length)
+    return {"total_episodes": episodes, "total_steps": budget.get("steps", int(episodes * length))}
 
 
 def is_pair(given: object) -> TypeGuard[tuple[Source, Keywords]]:
@@ -155,6 +172,8 @@ def find_env(name: str) -> EnvSpec | None:
 
 def described(value: object) -> Plain:
     """Plain data that stays the same from one process to the next while `value` does."""
+    if isinstance(value, np.integer):
+        return int(value)
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -162,7 +181,7 @@ def described(value: object) -> Plain:
     if isinstance(value, list | tuple):
         return [described(item) for item in value]
     if isinstance(value, dict):
-        return {str(key): described(item) for key, item in value.items()}
+        return _described_arguments(value)
     if isinstance(value, functools.partial):
         return described([value.func, value.args, value.keywords])
     if inspect.isclass(value) or inspect.isfunction(value):
@@ -173,6 +192,10 @@ def described(value: object) -> Plain:
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return described([type(value), fields])
     return str(value) if isinstance(value, Path) else f"{type(value).__name__} {joblib.hash(value)}"
+
+
+def _described_arguments(arguments: Keywords) -> dict[str, Plain]:
+    return {str(key): described(item) for key, item in arguments.items()}
 
 
 def _find_agent(source: Source) -> Callable[..., object]:

@@ -5,11 +5,11 @@ import math
 from pathlib import Path
 
 from fedgym.core import checks
-from fedgym.core.files import read_toml
+from fedgym.core.files import as_path, read_toml
 from fedgym.core.types import Keywords
 from fedgym.experiments.comparing.entries import Entry
 
-KEYS = ("env", "agent", "episodes", "steps", "seeds", "n_agents", "schedule", "out")
+KEYS = ("env", "agent", "episodes", "steps", "seeds", "n_agents", "schedule", "eval_every", "out")
 UNSET: Keywords = {"name": None, "label": "", "args": {}, "grid": {}}
 MAX_COMBINATIONS = 10_000
 
@@ -21,11 +21,11 @@ def read_experiment(path: Path) -> Keywords:
     envs, agents = (_entries(kind, document.pop(kind, None)) for kind in ("env", "agent"))
     for arguments in (entry.arguments for entry in envs):
         if isinstance(arguments.get("data"), str):
-            arguments["data"] = (path.parent / arguments["data"]).resolve()
+            arguments["data"] = (path.parent / as_path(arguments["data"])).resolve()
     out = document.pop("out", f"results/{path.stem}")
     if not isinstance(out, str):
         raise ValueError(f"out must be the path of a folder, got {out!r}")
-    return document | {"env": envs, "agents": agents, "out": path.parent / out}
+    return document | {"env": envs, "agents": agents, "out": path.parent / as_path(out)}
 
 
 def _entries(kind: str, tables: list[str | Keywords] | str | Keywords | None) -> list[Entry]:

@@ -6,6 +6,7 @@ exchanges in the order of the schedule. The actions and exchanges are those of s
 """
 
 import heapq
+import math
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from fedgym.agents.fitted.team import Team
 from fedgym.core.checks import Array
 from fedgym.core.task import longest_episode
 from fedgym.envs.base import BatchEnv, bare
-from fedgym.experiments.running.result import Ledger
+from fedgym.experiments.running.ledger import Ledger
 from fedgym.wrappers.schedules import Schedule
 from fedgym.wrappers.seats import Seats
 
@@ -31,6 +32,7 @@ def play_in_blocks(team: object, seats: Seats, schedule: Schedule, ledger: Ledge
     entries = length * len(team.encoder.sizes)
     largest = max(1, min(MAX_WINDOW // length, WINDOW_ENTRIES // entries))
     while n := int(min(largest, ledger.episodes_left, min(ledger.steps_left, 2**62) // length)):
+        n = math.ceil(min(n, (ledger.due - ledger.steps) / length))
         window = Window(team, seats, schedule.take(n), length)
         window.play()
         lengths = np.full(n, length)
@@ -91,7 +93,7 @@ class Window:
             episode, agent = heapq.heappop(self.waiting)
             client = team.clients[agent]
             before, interval = team.traffic.totals(), client.episodes
-            (client.exchange if client.joined else client.join)()
+            (team.exchange if client.joined else team.join)(agent)
             self.traffic[episode] += np.subtract(team.traffic.totals(), before)
             self._advance(agent, interval)
 

@@ -1,5 +1,7 @@
 """The quick driver for Q-learning on a finite env of ours: the same steps, in a compiled loop."""
 
+import math
+
 import numpy as np
 
 from fedgym.agents.qlearning.base import rules
@@ -9,7 +11,7 @@ from fedgym.core.randomness import peek_each, take_each
 from fedgym.core.task import time_limit
 from fedgym.envs.base import bare
 from fedgym.envs.finite import FiniteEnv
-from fedgym.experiments.running.result import Ledger
+from fedgym.experiments.running.ledger import Ledger
 from fedgym.wrappers.seats import Seats
 
 CHUNK = 2**17  # steps per compiled call
@@ -48,14 +50,18 @@ def _play_stretches(
             ledger.add_block(episodes[:, 0], lengths, agents, episodes[:, 1], traffic)
             entered = totals[-1]
 
+    played = 0
     while budget[0] and (budget[1] or states.max() >= 0):
         steps_left, episodes_left = budget.tolist()
         ticks = min(max(CHUNK // n_agents, 256), steps_left, (episodes_left + 1) * limit)
+        ticks = math.ceil(min(ticks, (ledger.due - played) / n_agents))
         draws = peek_each(starts, ticks // shortest + 1), peek_each(noise, ticks)
         used, ended = np.zeros((2, n_agents), np.int64), np.empty((n_agents * ticks, 5))
         totals = team._play(rules.Stretch(world, *draws, states, tallies, budget, used, ended))
         take_each(noise, used[0])
         take_each(starts, used[1])
+        played += int(used[0].sum())
+        ledger.reach(played)
         enter(ended[: len(totals)], totals)
 
     unfinished = np.flatnonzero(states >= 0)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import array
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from tqdm import tqdm
 
 from fedgym.core.checks import Array
+from fedgym.core.display import html_table
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
+
+COLUMNS = ("returns", "lengths", "agent", "regret", "exchanges", "messages", "bytes")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +29,7 @@ class Result:
         exchanges: The running total of communication rounds; a round of all M agents counts M.
         messages: The running total of one-way messages.
         bytes: The running total of the bytes of the arrays sent.
+        evaluated: The (step, greedy return) pairs that `evaluations` shows as a table.
     """
 
     returns: Array
@@ -37,78 +39,49 @@ class Result:
     exchanges: Array
     messages: Array
     bytes: Array
+    evaluated: tuple[tuple[int, float], ...] = ()  # not a DataFrame: pandas is slow to load
 
     def __len__(self) -> int:
         return len(self.returns)
 
     def __repr__(self) -> str:
         regret = "None" if self.regret is None else f"{self.regret[-1]:.4g}"
+        greedy = f", greedy_return={self.evaluated[-1][1]:.4g}" if self.evaluated else ""
         return (
             f"Result(episodes={len(self)}, regret={regret}, exchanges={self.exchanges[-1]}, "
-            f"messages={self.messages[-1]}, bytes={self.bytes[-1]})"
+            f"messages={self.messages[-1]}, bytes={self.bytes[-1]}, "
+            f"mean_return={self.returns.mean():.4g}{greedy})"
         )
+
+    def _repr_html_(self) -> str:
+        rows = {"episodes": len(self), "steps": self.lengths.sum()}
+        rows["mean return"] = self.returns.mean()
+        if self.evaluated:
+            rows[f"greedy return at step {self.evaluated[-1][0]:,}"] = self.evaluated[-1][1]
+        for name in COLUMNS[3:]:
+            if (totals := getattr(self, name)) is not None:
+                rows[name] = totals[-1]
+        return html_table("Result", rows)
+
+    @property
+    def evaluations(self) -> pd.DataFrame:
+        """The greedy `return` at each `step` at which the run evaluated, if it did."""
+        import pandas as pd
+
+        frame = pd.DataFrame(list(self.evaluated), columns=["step", "return"])
+        return frame.astype({"step": np.int64, "return": np.float64})
+
+    def plot(self) -> Figure:
+        """Regret where it is known, else return; evaluations and messages, if there were any."""
+        from fedgym.experiments.running.plotting import draw
+
+        return draw(self)
 
     def to_frame(self) -> pd.DataFrame:
         """A row per episode and a column per array. Unknown regret is NaN."""
         import pandas as pd
 
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        columns = {name: getattr(self, name) for name in COLUMNS}
         if self.regret is None:
             columns["regret"] = np.nan
         return pd.DataFrame(columns).rename_axis("episode")
-
-
-class Ledger:
-    """Collects a run's episodes, tells what is left of its budget, and shows progress."""
-
-    QUIET_SECONDS = 2  # a shorter run shows no bar
-
-    def __init__(self, episodes: int | None, steps: int | None, progress: bool = True) -> None:
-        self.episodes_left: float = np.inf if episodes is None else episodes
-        self.steps_left: float = np.inf if steps is None else steps
-        # In the order of a Result. These grow in place, so a long run needs no second copy.
-        self._columns: list[array.array] = [array.array(code) for code in "dqqdqqq"]
-        self._by_steps = episodes is None
-        self._bar = tqdm(
-            total=steps if self._by_steps else episodes,
-            unit=" steps" if self._by_steps else " episodes",
-            disable=None if progress else True,  # None: only in a terminal
-            delay=self.QUIET_SECONDS,
-            leave=False,
-        )
-
-    @property
-    def open(self) -> bool:
-        return self.episodes_left > 0 and self.steps_left > 0
-
-    def add(
-        self, total: float, length: int, agent: int, regret: float, traffic: Sequence[int]
-    ) -> None:
-        """One episode: its regret (NaN if unknown) and its own (exchanges, messages, bytes)."""
-        for column, value in zip(
-            self._columns, (total, length, agent, regret, *traffic), strict=True
-        ):
-            column.append(value)
-        self._spend(1, length)
-
-    def add_block(
-        self, returns: Array, lengths: Array, agents: Array, regrets: Array, traffic: Array
-    ) -> None:
-        """Many episodes, as `add` takes them but along a first axis."""
-        blocks = returns, lengths, agents, regrets, *traffic.T
-        for column, block in zip(self._columns, blocks, strict=True):
-            column.frombytes(block.astype(column.typecode).tobytes())
-        self._spend(len(returns), int(lengths.sum()))
-
-    def close(self) -> None:
-        self._bar.close()
-
-    def result(self) -> Result:
-        returns, lengths, agents, *totals = (np.frombuffer(c, c.typecode) for c in self._columns)
-        regret, *traffic = (np.cumsum(each, out=each) for each in totals)
-        return Result(returns, lengths, agents, None if np.isnan(regret[-1]) else regret, *traffic)
-
-    def _spend(self, episodes: int, steps: int) -> None:
-        self.episodes_left -= episodes
-        self.steps_left -= steps
-        self._bar.update(steps if self._by_steps else episodes)

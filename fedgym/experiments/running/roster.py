@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Protocol, TypeAlias, cast
 
+from gymnasium import spaces
+
 from fedgym.agents.base import Agent, Member
 from fedgym.core.types import Keyword, Observation
 
@@ -53,6 +55,12 @@ def whole(agent: AgentLike) -> AgentLike:
         if list(agent) == list(team):
             return team
     return agent
+
+
+def alike(expected: spaces.Space, found: spaces.Space) -> bool:
+    """Another table or noise level moves a Box's bounds, which agents do not rely on."""
+    counted = isinstance(expected, spaces.Discrete | spaces.MultiDiscrete)
+    return expected == found if counted else expected.shape == found.shape
 
 
 def _acts_itself(team: AgentLike) -> bool:

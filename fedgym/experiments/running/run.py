@@ -1,28 +1,27 @@
 """Train an agent or a team on an env."""
 
 import contextlib
-import sys
-from typing import TYPE_CHECKING, TypeGuard
-
-from gymnasium import spaces
+from collections.abc import Callable
 
 from fedgym.agents.base import Agent, Member
 from fedgym.agents.federation.network import Network, Transit
 from fedgym.core import checks
+from fedgym.core.files import PathLike
 from fedgym.core.task import Task, time_limit
 from fedgym.core.threads import one_thread
 from fedgym.experiments.running.blocks import play_in_blocks
+from fedgym.experiments.running.board import Board
+from fedgym.experiments.running.budget import Plans, check_some_episode_ended
 from fedgym.experiments.running.compiled import play_compiled
-from fedgym.experiments.running.result import Ledger, Result
-from fedgym.experiments.running.roster import AgentLike, Roster, whole
+from fedgym.experiments.running.evaluator import Evaluator
+from fedgym.experiments.running.ledger import Ledger, Watcher
+from fedgym.experiments.running.progress import Callback, Progress
+from fedgym.experiments.running.result import Result
+from fedgym.experiments.running.roster import AgentLike, Roster, alike, whole
+from fedgym.experiments.running.sb3 import is_sb3, run_sb3
 from fedgym.experiments.running.stepping import play_by_steps, play_together
 from fedgym.wrappers.schedules import Schedule, ScheduleLike
 from fedgym.wrappers.seats import EnvLike, Seats
-
-if TYPE_CHECKING:
-    from stable_baselines3.common.base_class import BaseAlgorithm
-
-COUNTED = (spaces.Discrete, spaces.MultiDiscrete)
 
 
 def run(
@@ -35,6 +34,10 @@ def run(
     seed: int | None = None,
     progress: bool = True,
     network: Network | None = None,
+    eval_every: int | None = None,
+    eval_env: EnvLike | None = None,
+    callback: Callable[[Progress], object] | None = None,
+    tensorboard: PathLike | None = None,
 ) -> Result:
     """Let `agent` learn on `env` until `episodes` or `steps`, whichever comes first.
 
@@ -49,20 +52,35 @@ def run(
         progress: Show a bar, if the run is long and this is a terminal.
         network: Delays and loses the team's messages. It is for teams whose agents start the
             exchange, such as `Federation`.
+        eval_every: Enter the greedy return in `Result.evaluations` every so many steps.
+        eval_env: Where to evaluate; by default on a copy of `env`.
+        callback: Called with the `Progress` after each episode. False stops the run.
+        tensorboard: A folder to write the curves to. None of these four changes an action.
     """
     if episodes is None and steps is None:
         raise ValueError("run needs a budget: pass episodes or steps")
     episodes = None if episodes is None else checks.integer("episodes", episodes)
     steps = None if steps is None else checks.integer("steps", steps)
-    with contextlib.ExitStack() as stack:
-        ledger = stack.enter_context(contextlib.closing(Ledger(episodes, steps, progress)))
-        if _is_sb3(agent) and network is None:
-            from fedgym.experiments.running.sb3 import run_sb3
+    if eval_env is not None and eval_every is None:
+        raise ValueError("eval_env needs eval_every, the number of steps between evaluations")
 
-            run_sb3(agent, Seats(env, 1), seed, ledger)
-            return ledger.result()
+    def open_ledger(seats: Seats) -> contextlib.closing[Ledger]:
+        watchers: list[Watcher] = []
+        if eval_every is not None:
+            source = env if eval_env is None else eval_env
+            watchers.append(Evaluator(agent, source, eval_every, seats, seed))
+        if callback is not None:
+            watchers.append(Callback(callback))
+        if tensorboard is not None:
+            watchers.append(Board(tensorboard))
+        return contextlib.closing(Ledger(episodes, steps, progress, watchers))
 
-        transit = None if network is None else stack.enter_context(_over(network, agent, seed))
+    if is_sb3(agent) and network is None:
+        with open_ledger(seats := Seats(env, 1)) as ledger:
+            run_sb3(agent, seats, seed, ledger)
+        return ledger.result()
+
+    with contextlib.nullcontext() if network is None else _over(network, agent, seed) as transit:
         roster = Roster(agent)
         together = schedule is None and getattr(roster.team, "steps_together", False)
         seats = Seats(env, len(roster.members), together)
@@ -72,17 +90,34 @@ def run(
         for own in roster.ours():
             _check_spaces(own.team if isinstance(own, Member) else own, seats)
             own.reset()
-
-        stack.enter_context(one_thread())
-        # The quick drivers play what they can, and stepping plays whatever is left.
-        if transit is None:
-            play_in_blocks(roster.team, seats, turns, ledger)
-        if together or len(seats.envs) == 1:
-            play_compiled(roster.team, seats, ledger)
-        if together:
-            play_together(roster, seats, ledger)
-        play_by_steps(roster, seats, turns, ledger, transit)
+        plans = Plans(roster)
+        if episodes and steps is None:
+            plans.check(episodes)
+        with open_ledger(seats) as ledger, one_thread():
+            _play(roster, seats, turns, ledger, transit, together)
+    if not ledger.stopped:  # how many episodes the steps hold is known only now
+        plans.check(len(ledger))
+    check_some_episode_ended(roster, ledger)
     return ledger.result()
+
+
+def _play(
+    roster: Roster,
+    seats: Seats,
+    turns: Schedule,
+    ledger: Ledger,
+    transit: Transit | None,
+    together: bool,
+) -> None:
+    """The quick drivers play what they can, and stepping plays whatever is left."""
+    quick = not any(watcher.every_episode for watcher in ledger.watchers)
+    if quick and transit is None:
+        play_in_blocks(roster.team, seats, turns, ledger)
+    if quick and (together or len(seats.envs) == 1):
+        play_compiled(roster.team, seats, ledger)
+    if together:
+        play_together(roster, seats, ledger)
+    play_by_steps(roster, seats, turns, ledger, transit)
 
 
 def _over(
@@ -108,11 +143,5 @@ def _episodes_in(steps: int | None, seats: Seats) -> int | None:
 def _check_spaces(agent: Agent, seats: Seats) -> None:
     for name in ("observation_space", "action_space"):
         expected, found = getattr(agent.task, name), getattr(seats.envs[0], name)
-        # Another table or noise level moves a Box's bounds, which agents do not rely on.
-        if expected.shape != found.shape or (isinstance(expected, COUNTED) and expected != found):
+        if not alike(expected, found):
             raise ValueError(f"the agent was made for the {name} {expected}, but env has {found}")
-
-
-def _is_sb3(agent: AgentLike) -> TypeGuard["BaseAlgorithm"]:
-    base = sys.modules.get("stable_baselines3.common.base_class")
-    return base is not None and isinstance(agent, base.BaseAlgorithm)

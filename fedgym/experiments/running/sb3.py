@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from typing import TYPE_CHECKING, SupportsFloat
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, SupportsFloat, TypeGuard
 
 import gymnasium as gym
-import numpy as np
 
 from fedgym.core import checks
-from fedgym.core.checks import Array
 from fedgym.core.task import Task, longest_episode
 from fedgym.core.threads import one_torch_thread
 from fedgym.core.types import Info, Keyword, Observation
-from fedgym.experiments.running.result import Ledger
+from fedgym.experiments.running.ledger import Ledger
+from fedgym.experiments.running.views import from_zero, view
 from fedgym.experiments.tuned import family_of, tuned_settings
 from fedgym.wrappers.seats import Seats
 
@@ -29,7 +31,8 @@ def sb3_model(
 ) -> BaseAlgorithm:
     """SB3's "DQN", "PPO" or "A2C", with the settings tuned for the family of `env`.
 
-    Where our agents are told features of states, the model is shown them too.
+    Where our agents are told features of states, the model is shown them too. Its discrete
+    actions and observations count from 0, wherever the env's start.
     """
     name = checks.choice("name", str(name).upper(), ALGORITHMS)
     algorithm = getattr(checks.require("stable_baselines3", "sb3"), name)
@@ -39,28 +42,40 @@ def sb3_model(
     if task.discount is not None:
         settings.setdefault("gamma", task.discount)
     policy = "MultiInputPolicy" if isinstance(env.observation_space, gym.spaces.Dict) else None
-    shown = env if task.features is None else ShowFeatures(env)
-    return algorithm(settings.pop("policy", policy or "MlpPolicy"), shown, seed=seed, **settings)
+    policy = settings.pop("policy", policy or "MlpPolicy")
+    return algorithm(policy, view(env), seed=seed, **settings)
+
+
+def is_sb3(agent: object) -> TypeGuard[BaseAlgorithm]:
+    base = sys.modules.get("stable_baselines3.common.base_class")
+    return base is not None and isinstance(agent, base.BaseAlgorithm)
 
 
 def run_sb3(model: BaseAlgorithm, seats: Seats, seed: int | None, ledger: Ledger) -> None:
     if model.n_envs != 1:
         raise ValueError(f"run needs a model made for one env, got n_envs={model.n_envs}")
     seats.seed(seed)
-    env, task = seats.envs[0], Task.from_env(seats.envs[0])
-    recorder = Recorder(env, ledger, seats)
-    featured = task.features is not None and model.observation_space != env.observation_space
-    own_env = model.env
-    model.set_env(ShowFeatures(recorder) if featured else recorder)
-    length = longest_episode(env)
+    length = longest_episode(seats.envs[0])
     length = GUESSED_LENGTH if length == math.inf else length
+    with _lent(model, Recorder(seats.envs[0], ledger, seats)), one_torch_thread():
+        while ledger.open:
+            steps = int(min(ledger.steps_left, ledger.episodes_left * length))
+            model.learn(steps, lambda *_: ledger.open, reset_num_timesteps=False)
+
+
+@contextlib.contextmanager
+def _lent(model: BaseAlgorithm, env: gym.Env) -> Iterator[None]:
+    """The model on `env` for a while, with spaces that count from 0 even if its own do not."""
+    own_env, own_spaces = model.get_env(), (model.observation_space, model.action_space)
+    model.observation_space, model.action_space = map(from_zero, own_spaces)
     try:
-        with one_torch_thread():
-            while ledger.open:
-                steps = int(min(ledger.steps_left, ledger.episodes_left * length))
-                model.learn(steps, lambda *_: ledger.open, reset_num_timesteps=False)
+        model.set_env(view(env, model.observation_space))
+        yield
     finally:
-        model.env, model._last_obs = own_env, None
+        model.observation_space, model.action_space = own_spaces
+        model.env = None
+        if own_env is not None:
+            model.set_env(own_env)  # which also forgets the last observation
 
 
 class Recorder(gym.Wrapper):
@@ -82,20 +97,6 @@ class Recorder(gym.Wrapper):
         self.length += 1
         if outcome[2] or outcome[3] or self.length == self.ledger.steps_left:
             self.ledger.add(self.total, self.length, 0, self.regret, (0, 0, 0))
+        elif self.ledger.steps + self.length >= self.ledger.due:
+            self.ledger.reach(self.ledger.steps + self.length)
         return outcome
-
-
-class ShowFeatures(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
-    """Shows the one-hot observation, and then the known features of the state's actions."""
-
-    def __init__(self, env: gym.Env) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self)
-        gym.ObservationWrapper.__init__(self, env)
-        self.features = np.asarray(Task.from_env(env).features)
-        size = gym.spaces.flatdim(env.observation_space) + self.features[0].size
-        bound = max(1.0, np.abs(self.features).max())
-        self.observation_space = gym.spaces.Box(-bound, bound, (size,), np.float32)
-
-    def observation(self, obs: Array) -> Array:
-        one_hot = np.asarray(gym.spaces.flatten(self.env.observation_space, obs))
-        return np.append(one_hot, self.features[np.ravel(obs)[-1]]).astype(np.float32)

@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from fedgym.agents.federation.network import Transit
 from fedgym.core.types import Info, Observation
-from fedgym.experiments.running.result import Ledger
+from fedgym.experiments.running.ledger import Ledger
 from fedgym.experiments.running.roster import Player, Roster, Totals
 from fedgym.wrappers.schedules import Schedule
 from fedgym.wrappers.seats import Seats
@@ -23,12 +23,20 @@ def play_by_steps(
         before = roster.traffic(index)
         episode = Episode(roster.members[index], seats.envs[index], *seats.reset(index))
         while not episode.ended and episode.length < ledger.steps_left:
+            if ledger.steps + episode.length >= ledger.due:
+                ledger.reach(ledger.steps + episode.length)
+            if transit and transit.counts_steps and episode.length:
+                transit.tick()
             episode.step()
         if transit:
             transit.tick()
             if ledger.episodes_left == 1 or ledger.steps_left == episode.length:
                 transit.drain()
         episode.enter(ledger, index, before, roster.traffic(index))
+    if transit and ledger.stopped:  # only now is it known that the episode was the last
+        before = roster.traffic(0)
+        transit.drain()
+        ledger.add_traffic(_since(before, roster.traffic(0)))
 
 
 def play_together(roster: Roster, seats: Seats, ledger: Ledger) -> None:
@@ -41,15 +49,17 @@ def play_together(roster: Roster, seats: Seats, ledger: Ledger) -> None:
         before, entered = entered, roster.traffic(0)
         running.pop(index).enter(ledger, index, before, entered)
 
-    steps_left = ledger.steps_left
+    played, budget = ledger.steps, ledger.steps + ledger.steps_left
     for index in itertools.cycle(range(len(seats.envs))):
-        if not (steps_left and ledger.episodes_left):
+        if played == budget or not ledger.episodes_left:
             break
         if index not in running and len(running) < ledger.episodes_left:
             running[index] = Episode(roster.members[index], seats.envs[index], *seats.reset(index))
         if index in running:
             running[index].step()
-            steps_left -= 1
+            played += 1
+            if played >= ledger.due:
+                ledger.reach(played)
             if running[index].ended:
                 enter(index)
     for index in sorted(running):
@@ -79,7 +89,12 @@ class Episode:
         self.ended = bool(terminated or truncated)
 
     def enter(self, ledger: Ledger, index: int, before: Totals, after: Totals) -> None:
-        if not self.ended and hasattr(self.agent, "reset"):  # the budget ran out first
-            self.agent.reset()
-        traffic = [now - then for now, then in zip(after, before, strict=True)]
-        ledger.add(self.total, self.length, index, self.regret, traffic)
+        if not self.ended:  # the budget ran out first
+            ledger.unfinished += 1
+            if hasattr(self.agent, "reset"):
+                self.agent.reset()
+        ledger.add(self.total, self.length, index, self.regret, _since(before, after))
+
+
+def _since(before: Totals, after: Totals) -> list[int]:
+    return [now - then for now, then in zip(after, before, strict=True)]

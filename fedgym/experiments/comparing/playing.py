@@ -1,0 +1,109 @@
+"""One run of a comparison, as a worker plays it and sums it up."""
+
+import contextlib
+import threading
+import time
+import traceback
+from typing import NamedTuple, NotRequired, TypedDict
+
+import cloudpickle
+import numpy as np
+
+from fedgym.core.checks import Array
+from fedgym.core.randomness import child_seed
+from fedgym.experiments.running.evaluation import greedy_return
+from fedgym.experiments.running.result import Result
+from fedgym.experiments.running.run import run
+
+POINTS = 200  # kept of each curve
+RECENT = 10  # the fewest episodes that a point of `recent_return` is the mean of
+
+_one_run_at_a_time = threading.Lock()  # SB3 seeds global generators, and Dask workers have threads
+
+
+class Job(NamedTuple):
+    """The first three are pickled, and shared by many jobs."""
+
+    env: bytes
+    agent: bytes
+    rules: bytes  # the schedule, the budget and `eval_every`
+    n_agents: int
+    seed: int
+
+
+class Outcome(TypedDict):
+    curves: dict[str, Array]
+    by_agent: dict[str, Array]
+    cpu_seconds: float
+    greedy_return: NotRequired[float]
+    evaluations: NotRequired[dict[str, Array]]
+
+
+def play(env: bytes, agent: bytes, rules: bytes, n_agents: int, seed: int) -> Outcome | str:
+    """A job's curves and totals, or the traceback of its failure."""
+    try:
+        with _one_run_at_a_time:
+            return _play(Job(env, agent, rules, n_agents, seed))
+    except (Exception, SystemExit):
+        return traceback.format_exc()
+
+
+def _play(job: Job) -> Outcome:
+    make_env, make_agent, (schedule, budget, eval_every) = map(cloudpickle.loads, job[:3])
+    with contextlib.closing(make_env(job.seed)) as env:
+        agent = make_agent(env, job.n_agents, job.seed, budget)
+        turns = schedule if hasattr(agent, "__len__") and len(agent) > 1 else None
+        with contextlib.closing(make_env(job.seed)) if eval_every else _NO_ENV as eval_env:
+            options = budget | {"eval_every": eval_every, "eval_env": eval_env}
+            start = time.thread_time()
+            result = run(agent, env, schedule=turns, seed=job.seed, progress=False, **options)
+            seconds = time.thread_time() - start
+        together = turns is None and getattr(agent, "steps_together", False)
+        outcome = Outcome(
+            curves=_curves(result, budget, cut_short=len(agent) if together else 1),
+            by_agent=_by_agent(result),
+            cpu_seconds=seconds,
+        )
+        if result.regret is None:
+            outcome["greedy_return"] = greedy_return(agent, env, child_seed(job.seed, "greedy"))
+        if eval_every:
+            outcome["evaluations"] = {k: v.to_numpy() for k, v in result.evaluations.items()}
+        return outcome
+
+
+_NO_ENV = contextlib.nullcontext()
+
+
+def _curves(result: Result, budget: dict[str, int], cut_short: int) -> dict[str, Array]:
+    """At each point, only the episodes that have ended by then count.
+
+    Args:
+        cut_short: How many episodes the end of a budget of steps may have interrupted.
+    """
+    ((unit, size),) = budget.items()
+    marks = np.unique(np.linspace(size / POINTS, size, POINTS).round().clip(1).astype(int))
+    ended, whole = marks, len(result)
+    if unit == "steps":
+        ended = result.lengths.cumsum().searchsorted(marks, side="right")
+        whole = whole - cut_short if whole > cut_short else whole
+    regret = np.full(len(result), np.nan) if result.regret is None else result.regret
+    totals = {
+        "regret": np.append(0 * regret[0], regret),
+        "return": np.append(0, result.returns.cumsum()),
+        **{k: np.append(0, getattr(result, k)) for k in ("exchanges", "messages", "bytes")},
+    }
+    last = np.minimum(ended, whole)
+    first = np.minimum(np.append(0, last[:-1]), last - RECENT).clip(0)
+    with np.errstate(invalid="ignore"):  # there is no mean before the first episode ends
+        means = {
+            "return_per_episode": totals["return"][last] / last,
+            "recent_return": (totals["return"][last] - totals["return"][first]) / (last - first),
+        }
+    return {unit: marks} | {name: total[ended] for name, total in totals.items()} | means
+
+
+def _by_agent(result: Result) -> dict[str, Array]:
+    totals = result.to_frame()
+    own = {name: np.diff(totals[name], prepend=0) for name in ("regret", "messages")}
+    sums = {name: np.bincount(result.agent, values) for name, values in own.items()}
+    return {"episodes": np.bincount(result.agent)} | sums

@@ -1,0 +1,133 @@
+"""From a comparison and the columns to plot, to panels of lines. Only seeds are averaged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fedgym.core import checks
+from fedgym.experiments.comparing.drawing import Kind, Panel, draw
+from fedgym.experiments.comparing.measures import (
+    MEASURES,
+    RETURNS,
+    WHO,
+    score_of,
+    sizes_vary,
+    with_intervals,
+)
+from fedgym.experiments.figures import STYLES
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fedgym.experiments.comparing.comparison import Comparison
+
+PLOTTED = [*MEASURES, *RETURNS, "exchanges", "recent_return"]
+MAX_PANELS = 48
+LINES_WHEN_CROWDED = 6
+
+
+def plot(comparison: Comparison, x: str | None, y: str | None, hue: str | None) -> Figure:
+    if not len(comparison.runs):
+        raise ValueError("there is nothing to plot: no run has finished")
+    columns = [*comparison.agents.columns.values(), *comparison.envs.columns.values()]
+    settings, unit = [*WHO, "algorithm", *columns], comparison.unit
+    x = checks.choice("x", unit if x is None else x, [unit, *settings, *PLOTTED])
+    y = None if y is None else checks.choice("y", y, PLOTTED)
+    hue = None if hue is None else checks.choice("hue", hue, [s for s in settings if s != x])
+    kind = Kind.CURVES if x == unit else Kind.FRONTIER if x in PLOTTED else Kind.SWEEP
+
+    runs = comparison.runs
+    if kind is Kind.CURVES:
+        runs, x = _over_time(comparison, y)
+    measures = [name for name in PLOTTED if name in runs]
+    points = comparison.labelled(with_intervals(runs, WHO + [x] * (kind is Kind.CURVES), measures))
+    points = points.assign(**_panels_and_lines(comparison, points, x, hue, kind))
+    panels = [
+        Panel(str(title), x, y or _default_y(rows, kind), some)
+        for title, rows in points.groupby("_panel", sort=False)
+        for some in _uncrowded(rows)
+    ]
+    if y is not None and points[y].isna().all():
+        known = [name for name in measures if points[name].notna().any()]
+        raise ValueError(f"{y} is unknown in these runs; y can be {', '.join(known)}")
+    return draw(panels[:MAX_PANELS], kind, omitted=len(panels[MAX_PANELS:]))
+
+
+def _over_time(comparison: Comparison, y: str | None) -> tuple[pd.DataFrame, str]:
+    """The table that has `y` along a run, and its column of time."""
+    if y == "greedy_return" and (found := comparison.evaluations) is not None:
+        every = comparison.settings["eval_every"]  # runs stop for it at slightly different steps
+        found = found.assign(step=found["step"] // every * every, greedy_return=found["return"])
+        return found.drop(columns="return").drop_duplicates([*WHO, "seed", "step"]), "step"
+    if y is not None and y not in comparison.curves:
+        hint = ", unless compare is given eval_every" * (y == "greedy_return")
+        raise ValueError(f"{y} is known only at the end of a run{hint}: choose an x, such as agent")
+    return comparison.curves, comparison.unit
+
+
+def _default_y(rows: pd.DataFrame, kind: Kind) -> str:
+    score = score_of(rows)
+    return "recent_return" if score == "return_per_episode" and kind is Kind.CURVES else score
+
+
+def _panels_and_lines(
+    comparison: Comparison, points: pd.DataFrame, x: str, hue: str | None, kind: Kind
+) -> dict[str, pd.Series]:
+    """A point has an env, an agent and a size. What `x` leaves of those names a panel or a line."""
+    used = {x, hue or x}
+    frontier = kind is Kind.FRONTIER and hue != "agent"
+    along = comparison.agents.swept() if frontier else []  # the numbers that a line runs through
+    names = {
+        "env": points["env"].map(comparison.envs.families(used)),
+        "agent": points["agent"].map(comparison.agents.families({*used, *along})),
+        "n_agents": "M = " + points["n_agents"].astype(str),
+    }
+    if "algorithm" in used:  # what is left of the agent is its swept numbers
+        swept = [name for name in comparison.agents.swept() if name not in {*used, *along}]
+        names["agent"] = _joined([_stated(points, name) for name in swept], points)
+    if not sizes_vary(points):
+        del names["n_agents"]
+    names.pop(x, None)
+
+    if hue is None:
+        rivals = "agent" in names and names["agent"].nunique() > 1  # then a size is a panel
+        wanted = ["agent"] if rivals else ["agent", "n_agents"]
+        line = [names.pop(name) for name in wanted if name in names]
+    else:
+        line = [names.pop(hue) if hue in names else _stated(points, hue)]
+    return {"_panel": _joined(list(names.values()), points), "_line": _joined(line, points)}
+
+
+def _stated(points: pd.DataFrame, column: str) -> pd.Series:
+    if column in ("algorithm", "n_agents"):
+        return points[column].astype(str)
+
+    def state(value: object) -> str:
+        if pd.isna(value):
+            return f"{column} not set"
+        return f"{column} = {value:g}" if isinstance(value, float) else f"{column} = {value}"
+
+    return points[column].map(state)
+
+
+def _joined(parts: list[pd.Series], points: pd.DataFrame) -> pd.Series:
+    texts = [", ".join(filter(None, each)) for each in zip(*parts, strict=True)]
+    return pd.Series(texts or "", points.index)
+
+
+def _uncrowded(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """More lines than there are styles are shared out, with an algorithm's kept together."""
+    lines = rows.drop_duplicates("_line")
+    if len(lines) <= len(STYLES):
+        yield rows
+        return
+    lone = lines.groupby("algorithm")["_line"].transform("size") == 1
+    for _, own in lines.groupby(lines["algorithm"].mask(lone, ""), sort=False):
+        n_panels = 1 if len(own) <= len(STYLES) else math.ceil(len(own) / LINES_WHEN_CROWDED)
+        for some in np.array_split(own["_line"].to_numpy(), n_panels):
+            yield rows[rows["_line"].isin(some)]
