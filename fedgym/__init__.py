@@ -8,6 +8,7 @@ from fedgym.registry import load, register_envs
 if TYPE_CHECKING:
     from fedgym.agents.federation.network import Network
     from fedgym.core.mdp import FiniteMDP
+    from fedgym.core.tables.schema import Schema
     from fedgym.core.task import Task
     from fedgym.experiments.comparing import compare
     from fedgym.experiments.running.result import Result
@@ -20,6 +21,7 @@ __all__ = [
     "FiniteMDP",
     "Network",
     "Result",
+    "Schema",
     "Task",
     "compare",
     "connect",
@@ -33,6 +35,7 @@ _HOMES = {
     "FiniteMDP": "core.mdp",
     "Network": "agents.federation.network",
     "Result": "experiments.running.result",
+    "Schema": "core.tables.schema",
     "Task": "core.task",
     "compare": "experiments.comparing",
     "connect": "service.client",

@@ -5,6 +5,7 @@ from helpers import clinic_table, make
 
 import fedgym
 from fedgym.agents import AsyncNLinUCB
+from fedgym.cli import main
 
 TABLE = clinic_table()
 TABLE.loc[3, "dose"] = TABLE.loc[4, "diet"] = None
@@ -40,6 +41,8 @@ SAVED = {
     "blank rows": ("\n,,,,\n" + CSV.replace("\n", "\n\n,,,,\n", 5)).encode(),
     "title": ("Outcomes by site, outcome\n\n" + CSV).encode(),
     "index": TABLE.to_csv().encode(),
+    "R's row names": TABLE.to_csv(index_label=False).encode(),
+    "R's spaces": TABLE.to_csv(index_label=False, sep=" ", quoting=2).encode(),
     "spaces": CSV.replace(",", " , ").encode(),
     "capitals": CSV.replace("outcome", "Outcome").replace("mixed", "Mixed", 3).encode(),
     "typing": "better.".join(CSV.replace("o P", "o\u00a0P", 3).rsplit("better", 3)).encode(),
@@ -108,6 +111,8 @@ def test_other_spellings_of_numbers_and_dates():
     assert column("1,200.5", "3", "40") == pytest.approx(column(1200.5, 3, 40))
     assert column("1.200", "950.000", "0") == pytest.approx(column(1.2, 950, 0))
     assert column("1.234", "950", "2.125") == pytest.approx(column(1.234, 950, 2.125))
+    for spelt in ("3.938,69", "3 938,69", "3\u202f938,69", "3'938.69", "3,938.69"):
+        assert column(spelt, "12", "700") == pytest.approx(column(3938.69, 12, 700))
     assert column("TRUE", "false") == pytest.approx(column(True, False))
     days = column(1, 13, 32)
     assert column("2024-01-01", "2024-01-13", "2024-02-01") == pytest.approx(days)
@@ -118,6 +123,14 @@ def test_other_spellings_of_numbers_and_dates():
         ("2024-01-01", "2024-01-13", "2024-02-01"),
     ):
         assert column(*(f"{date} 10:00 UTC" for date in dates)) == pytest.approx(days)
+    for dates in (
+        ("2024/1/1", "2024/1/13", "2024/2/1"),
+        ("Mon, 1 Jan 2024", "Sat, 13 Jan 2024", "Thu, 1 Feb 2024"),
+        ("Monday, January 1st, 2024", "Saturday, January 13th, 2024", "February 1, 2024"),
+        ("Mon 01/01/2024", "Sat 13/01/2024", "Thu 01/02/2024"),
+        ("Mon Jan  1 10:00:00 2024", "Sat Jan 13 10:00:00 2024", "Thu Feb  1 10:00:00 2024"),
+    ):
+        assert column(*dates) == pytest.approx(days)
     assert column("1/1/2024", "1/13/2024", "2/1/2024") == pytest.approx(days)
 
 
@@ -125,8 +138,10 @@ def test_ids_are_refused_before_they_fill_the_memory():
     table = pd.DataFrame({"id": [f"p{i}" for i in range(20_000)], "x": 1.0, "y": [0, 1] * 10_000})
     with pytest.raises(ValueError, match="is it an id"):
         read(table, "id")
+    with pytest.warns(UserWarning, match="'id' is left out"):
+        assert read(table, "y")[0].shape == (20_000, 1)
     with pytest.raises(ValueError, match="drop="):
-        read(table, "y")
+        read(table, "y", categorical="id")
     assert read(table, "y", drop="ID")[0].shape == (20_000, 1)
 
 
@@ -160,3 +175,53 @@ def test_a_team_must_have_an_agent_per_site():
     env = make("DatasetBandit", data=TABLE, label="outcome", site="site")
     with pytest.raises(ValueError, match="n_agents must be 3"):
         fedgym.run(AsyncNLinUCB(env, n_agents=2), env, episodes=1)
+
+
+def test_bands_are_categories():
+    bands = ("< 100 DM", "100 <= x < 500 DM", "500 - 1000 DM", ">= 1000 DM", "unknown")
+    assert column(*bands * 2).shape == (10, 5)
+    assert column(*("18-24", "25-34", "65+") * 2).shape == (6, 3)
+
+
+def test_one_error_lists_all_problems_with_the_flags_to_type(tmp_path, capsys):
+    table = pd.DataFrame({"a b": ["5%", "7%"], "c": ["1", "$2"], "d": ["x", "X"], "y": [0, 1]})
+    table.to_csv(path := tmp_path / "t.csv", index=False)
+    with pytest.raises(ValueError, match=r"(?s)3 problems.*categorical=\['a b', 'c', 'd'\]"):
+        read(path, "y")
+    assert main(["compare", "--data", str(path), "--label", "y"]) == 2
+    assert "--categorical 'a b' --categorical c --categorical d" in capsys.readouterr().err
+
+
+def test_a_file_with_no_header(tmp_path):
+    TABLE.to_csv(path := tmp_path / "t.csv", index=False, header=False)
+    with pytest.raises(ValueError, match="header=False"):
+        read(path)
+    place = TABLE.columns.get_loc("outcome") + 1
+    np.testing.assert_equal(read(path, place, header=False), read(TABLE))
+
+
+def test_the_sheet_that_has_the_label_is_read(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"notes": ["see the next"]}).to_excel(book, sheet_name="About")
+        TABLE.to_excel(book, sheet_name="2025", index=False)
+    np.testing.assert_equal(read(path), read(TABLE))
+    with pd.ExcelWriter(path, mode="a") as book:
+        TABLE[:50].to_excel(book, sheet_name="2026", index=False)
+    with pytest.raises(ValueError, match="'About', '2025', '2026'"):
+        read(path)
+    assert len(read(path, sheet="2026")[0]) == 50
+
+
+@pytest.mark.parametrize("prefix", ["", "Site "])
+def test_sites_are_in_the_order_of_their_numbers(prefix):
+    names = [f"{prefix}{number}" for number in range(1, 13)]
+    table = TABLE.assign(site=names * 10)
+    *_, site_of_row, sites = read(table, site="site", categorical=["site"])
+    assert (sites, site_of_row[:12].tolist()) == (names, list(range(12)))
+
+
+def test_a_wild_cell_changes_no_other_row():
+    cells = np.random.default_rng(0).normal(size=200)
+    found = column(*cells, 999999)
+    assert found[:-1] == pytest.approx(column(*cells))
+    assert found[-1] == 5

@@ -204,6 +204,11 @@ class Agent(ABC):
     def _restore(self, state: Tree) -> None:
         restore(self, state)
 
+    def _checked_reward(self, reward: float) -> float:
+        if limits := self.task.reward_limits:
+            return checks.number("reward, by the reward_limits,", reward, *limits, ends="[]")
+        return checks.number("reward", reward, -LARGEST, LARGEST)
+
     def _only(self) -> "Member":
         if self.n_agents > 1:
             raise ValueError(f"a team of {self.n_agents} acts through its members: use team[0]")
@@ -213,6 +218,8 @@ class Agent(ABC):
         self, obs: Observation, action_masks: ArrayLike | None
     ) -> tuple[tuple[int, ...], Array, Array | None]:
         """The shape of the batch, () for one observation, and then x [n, d] and legal [n, A]."""
+        obs = self.encoder.understood(obs)
+        self.encoder.refuse_reset_pair(obs)
         batch = self.encoder.batch_shape(obs)
         x = self.encoder.encode(obs, batch)
         legal = _some_action(self.encoder.legal(obs, x, action_masks))
@@ -233,7 +240,7 @@ class Agent(ABC):
         values = self._values(index, x, steps)
         actions = (values if legal is None else np.where(legal, values, -np.inf)).argmax(axis=-1)
         state = (steps + 1,) if self._counts_steps else None
-        return (actions + self._first_action).reshape(batch), state
+        return (actions + self._first_action).reshape(batch)[()], state
 
 
 class Member:
@@ -271,10 +278,10 @@ class Member:
         legal = encoder.legal(obs, x)
         if legal is not None and not legal[column]:
             raise ValueError(f"action {action} is illegal: action_mask is {legal.astype(int)}")
-        reward = checks.number("reward", reward, -LARGEST, LARGEST)
+        reward = team._checked_reward(reward)
         next_x = next_legal = None
         if team.looks_ahead:
-            next_x = encoder.encode(next_obs, name="next_obs")
+            next_x = encoder.encode(encoder.understood(next_obs), name="next_obs")
             if not terminated:
                 next_legal = _some_action(encoder.legal(next_obs, next_x, next_action_mask))
         step = Step(x, column, reward, next_x, next_legal, bool(terminated), bool(truncated))
@@ -310,11 +317,13 @@ class Member:
     def _encode(self, obs: Observation) -> Array:
         """`observe` is nearly always given what `act` just was, which is then checked once."""
         if type(obs) is not np.ndarray or obs.dtype.hasobject:
-            return self.team.encoder.encode(obs)
+            self.team.encoder.refuse_reset_pair(obs)
+            return self.team.encoder.encode(self.team.encoder.understood(obs))
         key = obs.tobytes(), obs.dtype, obs.shape
-        if key != self._last[0]:
-            self._last = key, self.team.encoder.encode(obs)
-        return self._last[1]
+        last = self._last  # read once, since another thread may replace it
+        if key != last[0]:
+            last = self._last = key, self.team.encoder.encode(obs)
+        return last[1]
 
 
 def _some_action(legal: Array | None) -> Array | None:

@@ -7,17 +7,20 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from fedgym.agents import migrations
 from fedgym.agents.arguments import keywords_of
 from fedgym.core import codec
 from fedgym.core.codec import Tree
 from fedgym.core.files import PathLike, as_path, write_atomically
+from fedgym.core.types import Keywords
 
 if TYPE_CHECKING:
     from fedgym.agents.base import Agent, Member
+
+Built = TypeVar("Built", bound="Agent")
 
 FORMAT = "fedgym checkpoint"
 VERSION = 2
@@ -59,21 +62,28 @@ def read(path: PathLike, base: type[Agent], passed: Mapping[str, object]) -> Age
     return agent if body["member"] is None else agent[body["member"]]
 
 
+def rebuilt(
+    cls: type[Built], first: Sequence[object], keywords: Keywords, settled: Keywords
+) -> Built:
+    """An agent that takes what an earlier one made of the arguments that were left open."""
+    agent = cls.__new__(cls, *first, **keywords)
+    agent.settled |= settled
+    cls.__init__(agent, *first, **keywords)  # type: ignore[arg-type]
+    return agent
+
+
 def _build(cls: type[Agent], body: Tree, passed: dict[str, Tree]) -> Agent:
     first = [] if body["task"] is None else [passed.pop("env", body["task"])]
     keywords = body["arguments"] | passed
     if body["module"] is None:  # version 1 also listed what only the class's bases take
         keywords = {key: keywords[key] for key in keywords_of(cls) if key in keywords}
-    agent = cls.__new__(cls, *first, **keywords)
-    agent.settled |= body["settled"]
     try:
-        cls.__init__(agent, *first, **keywords)
+        return rebuilt(cls, first, keywords, body["settled"])
     except (AttributeError, TypeError) as error:
         raise ValueError(
             f"cannot build this {cls.__name__} again: {error}. It was given the stored Task in "
             "place of the env. If it needs the env itself, call fedgym.load(path, env=...)"
         ) from error
-    return agent
 
 
 def _check_passed(cls: type[Agent], body: Tree, passed: Mapping[str, object], version: int) -> None:

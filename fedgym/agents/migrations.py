@@ -13,6 +13,7 @@ AGENTS_OF_VERSION_1 = {
     *("QLearning", "DoubleQLearning", "FedAsynQ", "SyncQLearning", "FedSynQ"),
     *("VarianceReducedQLearning", "RobustValueIteration"),
 }
+SETTLED_IN_VERSION_1 = {"defaults": 1}
 
 
 def upgraded(body: Tree, version: int) -> Tree:
@@ -67,4 +68,4 @@ def _from_version_1(body: Tree) -> Tree:
         state["hub"] = server(state["hub"])
         state["outboxes"] = [old | {"outbox": outbox(old)} for old in state["outboxes"]]
     module = "fedgym" if body["agent"] in AGENTS_OF_VERSION_1 else None
-    return body | {"module": module, "settled": {}, "state": state}
+    return body | {"module": module, "settled": SETTLED_IN_VERSION_1, "state": state}

@@ -13,6 +13,7 @@ from typing import TypeAlias, cast
 
 from fedgym import __version__
 from fedgym.core.files import as_path
+from fedgym.core.types import Keywords
 
 # What `add_subparsers` returns has no public name.
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -29,16 +30,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}").add_commands(commands)
-    given = vars(parser.parse_args(argv))
-    arguments = argparse.Namespace(**{name: _expanded(value) for name, value in given.items()})
+    typed = vars(parser.parse_args(argv))
+    arguments = argparse.Namespace(**{name: _expanded(value) for name, value in typed.items()})
     try:
         return arguments.handler(arguments) or 0
     except (ValueError, OSError, ImportError) as error:
-        print(f"fedgym: error: {error}", file=sys.stderr)
+        print(f"fedgym: error: {_for_shell(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("fedgym: interrupted", file=sys.stderr)
         return 130
+
+
+def given(arguments: argparse.Namespace, *names: str) -> Keywords:
+    """Those of these options that were typed."""
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _for_shell(error: BaseException) -> str:
+    """An error about a table, also inside another, names flags in place of Python's keywords."""
+    cause: BaseException | None = error
+    while cause and not hasattr(cause, "for_shell"):
+        cause = cause.__cause__
+    return str(error).replace(str(cause), getattr(cause, "for_shell", "")) if cause else str(error)
 
 
 def _expanded(value: object) -> object:

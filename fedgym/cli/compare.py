@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedgym.cli import Commands
-from fedgym.core.types import Keywords
+from fedgym.cli import Commands, given
+from fedgym.cli.tables import COLUMN_OPTIONS, FILE_OPTIONS, add_column_options, add_file_options
 
 if TYPE_CHECKING:
     from fedgym.experiments.comparing import Comparison
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 # than the team talks, since that costs it no messages.
 TOGETHER = {"together": "AsyncNLinUCB(functions=kernel)"}
 ALONE = {"alone": "Independent(functions=kernel, alpha=0.5)"}
-TABLE_OPTIONS = ("data", "label", "site", "drop", "categorical", "encoding")
 
 
 def add_commands(commands: Commands) -> None:
@@ -30,13 +29,12 @@ def add_commands(commands: Commands) -> None:
         help="the size of a team, or several to sweep (default 8, or a table's sites)")  # fmt: skip
     add("--eval-every", type=int, metavar="STEPS", help="measure the greedy return this often")
     add("--schedule", help="uniform, round_robin, zipf, bursty or sequential")
-    add = parser.add_argument_group("your own table, in place of --env").add_argument
-    add("--data", metavar="FILE", help="CSV, TSV, Parquet or Excel")
-    add("--label", metavar="COLUMN", help="what to predict")
-    add("--site", metavar="COLUMN", help="whose row it is")
-    add("--drop", metavar="COLUMN", action="append", help="leave this column out")
-    add("--categorical", metavar="COLUMN", action="append", help="take this column as categories")
-    add("--encoding", help="of a text file that is not UTF-8, such as cp1252")
+    own = parser.add_argument_group("your own table, in place of --env")
+    own.add_argument("--data", metavar="FILE", help="CSV, TSV, Parquet or Excel")
+    add_column_options(own.add_argument)
+    add_file_options(own.add_argument)
+    own.add_argument("--schema", metavar="FILE", help="read it by this, and not by its own")
+    own.add_argument("--save", type=Path, metavar="MODEL", help="the first agent, once trained")
     parser.set_defaults(handler=run_comparison)
 
     from_file = commands.add_parser("run", help="run the grid that a TOML file describes")
@@ -67,8 +65,8 @@ def run_comparison(arguments: argparse.Namespace) -> int:
     from fedgym.experiments.comparing.entries import Entry
 
     envs, agents = arguments.env, arguments.agent
-    if table := _given(arguments, *TABLE_OPTIONS):
-        if not {"data", "label"} <= set(table):
+    if table := given(arguments, "data", "schema", *COLUMN_OPTIONS, *FILE_OPTIONS):
+        if "data" not in table or not {"label", "schema"} & set(table):
             raise ValueError("a table needs both --data and --label")
         envs = [*envs, Entry("DatasetBandit", table, Path(table["data"]).name)]
         agents = agents or TOGETHER | ALONE
@@ -76,7 +74,8 @@ def run_comparison(arguments: argparse.Namespace) -> int:
         raise ValueError("compare needs --env and --agent, or --data and --label")
     names = "episodes", "steps", "seeds", "schedule", "eval_every", "out", "workers", "cluster"
     n_agents = arguments.n_agents and [size for some in arguments.n_agents for size in some]
-    comparison = compare(envs, agents, n_agents=n_agents, **_given(arguments, *names))
+    options = given(arguments, *names, "save")
+    comparison = compare(envs, agents, n_agents=n_agents, **options)
     return show(comparison, arguments.out)
 
 
@@ -84,7 +83,7 @@ def run_file(arguments: argparse.Namespace) -> int:
     from fedgym.experiments.comparing import compare
     from fedgym.experiments.comparing.file import read_experiment
 
-    settings = read_experiment(arguments.file) | _given(arguments, "out", "workers", "cluster")
+    settings = read_experiment(arguments.file) | given(arguments, "out", "workers", "cluster")
     return show(compare(**settings), settings["out"])
 
 
@@ -94,7 +93,7 @@ def run_plot(arguments: argparse.Namespace) -> int:
     from fedgym.experiments.comparing.report import figure_name
     from fedgym.experiments.figures import save_figure
 
-    if not _given(arguments, "x", "y", "hue", "out"):
+    if not given(arguments, "x", "y", "hue", "out"):
         return show(plot(arguments.folder), arguments.folder)
     comparison = Comparison(Folder.open(arguments.folder))
     figure = comparison.plot(arguments.x, arguments.y, arguments.hue)
@@ -116,7 +115,3 @@ def show(comparison: "Comparison", out: Path | None) -> int:
         shown = error.strip().splitlines()[-1] if number else error.strip()
         print(f"failed: {agent} on {env}, seed {seed}: {shown}", file=sys.stderr)
     return int(bool(comparison.failures))
-
-
-def _given(arguments: argparse.Namespace, *names: str) -> Keywords:
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}

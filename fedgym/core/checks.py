@@ -74,6 +74,13 @@ def floats(name: str, value: object) -> Array:
     return array
 
 
+def interval(name: str, value: object) -> tuple[float, float]:
+    ends = floats(name, value)
+    if ends.shape != (2,) or ends[0] > ends[1]:
+        raise ValueError(f"{name} must be (lowest, highest), got {value!r}")
+    return float(ends[0]), float(ends[1])
+
+
 def shaped(name: str, value: object, shape: tuple[int, ...]) -> Array:
     """As `floats`, of exactly this shape."""
     array = floats(name, value)

@@ -1,10 +1,11 @@
 """Trees of plain values, arrays and records as bytes, with no pickle: reading runs no code.
 
-The bytes are an uncompressed .npz archive. Its member `tree` is JSON, and the others are the
-arrays that the JSON refers to by number.
+A tree becomes JSON, and the arrays that the JSON refers to by number. Files hold these as an
+uncompressed .npz archive, whose member `tree` is the JSON. Messages are packed more tightly.
 """
 
 import dataclasses
+import importlib
 import io
 import json
 import zipfile
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from gymnasium import spaces
 
+from fedgym.core import packing
 from fedgym.core.checks import Array
 
 T = TypeVar("T", bound=type)
@@ -40,6 +42,10 @@ _STORED: dict[type, _Names] = {
         (spaces.Dict, "Dict", "spaces"),
     )
 }
+
+
+# A class whose module is slow to import is registered only when it is met.
+_HOMES = {"Schema": "fedgym.core.tables.schema"}
 
 
 class NotStorable(TypeError):
@@ -77,6 +83,13 @@ def encode(kind: str, version: int, tree: Tree) -> bytes:
     return buffer.getvalue()
 
 
+def encode_tightly(kind: str, version: int, tree: Tree) -> bytes:
+    """As `encode`, with nothing lost, in the fewest bytes. `decode` reads both."""
+    arrays: dict[int, tuple[int, Array]] = {}
+    document = {"format": kind, "version": version, "body": _flatten(tree, arrays)}
+    return packing.pack(document, [array for _, array in arrays.values()])
+
+
 def decode(kind: str, newest: int, content: bytes) -> Tree:
     """The tree in `content`. Anything but a `kind` up to version `newest` is a ValueError."""
     return decode_with_version(kind, newest, content)[0]
@@ -85,8 +98,12 @@ def decode(kind: str, newest: int, content: bytes) -> Tree:
 def decode_with_version(kind: str, newest: int, content: bytes) -> tuple[Tree, int]:
     """As `decode`, for a format whose older versions have to be migrated."""
     with _reading(kind):
-        arrays = _members(content)
-        document = json.loads(arrays["tree"].tobytes())
+        if content.startswith(packing.MAGIC):
+            document, listed = packing.unpack(content)
+            arrays = {str(number): array for number, array in enumerate(listed)}
+        else:
+            arrays = _members(content)
+            document = json.loads(arrays["tree"].tobytes())
         if document["format"] != kind:
             raise ValueError(f"it is a {document['format']}")
         if document["version"] <= newest:
@@ -134,7 +151,12 @@ def _flatten(value: object, arrays: dict[int, tuple[int, Array]]) -> Tree:
     if isinstance(value, np.random.Generator):
         return {"generator": value.bit_generator.state}
     if names := _STORED.get(type(value)):
-        fields = {key: _flatten(getattr(value, own), arrays) for own, key in names.fields.items()}
+        fields = {
+            key: _flatten(getattr(value, own), arrays)
+            for own, key in names.fields.items()
+            # A field that is not in use is left out, so that releases which lack it can read.
+            if getattr(value, own) is not None or getattr(type(value), own, ...) is not None
+        }
         return {"class": names.cls, "fields": fields}
     raise NotStorable(f"cannot store a {type(value).__name__}")
 
@@ -154,6 +176,8 @@ def _rebuild(node: Tree, arrays: dict[str, Array]) -> Tree:
             rng.bit_generator.state = state
             return rng
         case {"class": name, "fields": fields}:
+            if name in _HOMES:
+                importlib.import_module(_HOMES[name])
             cls = {names.cls: known for known, names in _STORED.items()}[name]
             own = {key: field for field, key in _STORED[cls].fields.items()}
             given = {own[key]: _rebuild(item, arrays) for key, item in fields.items()}

@@ -50,6 +50,18 @@ class Encoder:
                 f"action_mask must have a row per state of {space}, got {len(task.action_mask)}"
             )
 
+    def understood(self, given: Observation) -> Observation:
+        """A table's raw rows become observations, and anything else is taken to be one."""
+        return given if self.task.schema is None else self.task.schema.observation(given)
+
+    def refuse_reset_pair(self, obs: Observation) -> None:
+        pair = type(obs) is tuple and len(obs) == 2 and type(obs[1]) is dict
+        space = self.task.observation_space
+        if pair and not (isinstance(space, spaces.Tuple) and isinstance(space[-1], spaces.Dict)):
+            raise ValueError(
+                "this is the pair (obs, info) that env.reset() returns: pass only its first part"
+            )
+
     def encode(
         self,
         obs: Observation,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -13,6 +13,9 @@ from numpy.typing import ArrayLike
 from fedgym.core import checks
 from fedgym.core.checks import Array, Unchecked
 from fedgym.core.codec import stored_as
+
+if TYPE_CHECKING:
+    from fedgym.core.tables.schema import Schema
 
 
 @stored_as("Task")
@@ -32,6 +35,8 @@ class Task:
         clock: Whether an observation's first entry is the step within the episode.
         input_norm: The typical length of an observation or arm vector whose entries are
             standard scores or smaller. If None, classes that depend on units rescale.
+        reward_limits: Hard bounds on a single reward, outside which it is refused.
+        schema: How a table's raw rows become observations.
     """
 
     observation_space: spaces.Space
@@ -44,6 +49,8 @@ class Task:
     action_mask: Array | None = None
     clock: bool = False
     input_norm: float | None = None
+    reward_limits: tuple[float, float] | None = None
+    schema: "Schema | None" = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.observation_space, spaces.Space):
@@ -59,7 +66,8 @@ class Task:
             ("arm_dim", checks.integer),
             ("discount", lambda name, value: checks.number(name, value, 0, 1)),
             ("input_norm", lambda name, value: checks.number(name, value, ends="()")),
-            ("reward_range", _interval),
+            ("reward_range", checks.interval),
+            ("reward_limits", checks.interval),
             ("features", self._feature_map),
             ("action_mask", self._legal_actions),
         ):
@@ -77,14 +85,16 @@ class Task:
             return env
         stated = getattr(getattr(env, "unwrapped", env), "task", None)
         if not isinstance(env, gym.Env):
-            if isinstance(stated, Task):  # a FiniteMDP, or a PettingZoo wrapper of ours
+            if isinstance(stated, Task):  # a Schema, a FiniteMDP, or a PettingZoo wrapper of ours
                 return stated
             raise ValueError(f"env must be a Gymnasium env or a fedgym.Task, got {env!r}")
         shown: tuple[spaces.Space, Unchecked] = (env.observation_space, env.action_space)
         if not isinstance(stated, Task):
             return cls(*shown, horizon=time_limit(env))
         if any(isinstance(layer, gym.RewardWrapper) for layer in wrappers_of(env)):
-            stated = replace(stated, reward_range=None)
+            stated = replace(stated, reward_range=None, reward_limits=None)
+        if any(isinstance(layer, gym.ObservationWrapper) for layer in wrappers_of(env)):
+            stated = replace(stated, schema=None, input_norm=None)
         if shown != (stated.observation_space, stated.action_space):
             return cls(*shown, stated.horizon, stated.reward_range, stated.discount)
         return stated
@@ -106,13 +116,6 @@ class HasTask(Protocol):
 
 # What `Task.from_env` accepts, and so what an agent can be made for.
 Problem: TypeAlias = gym.Env | Task | HasTask
-
-
-def _interval(name: str, value: object) -> tuple[float, float]:
-    ends = checks.floats(name, value)
-    if ends.shape != (2,) or ends[0] > ends[1]:
-        raise ValueError(f"{name} must be (lowest, highest), got {value!r}")
-    return float(ends[0]), float(ends[1])
 
 
 def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:

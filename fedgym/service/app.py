@@ -1,67 +1,178 @@
 """The HTTP routes."""
 
 import asyncio
+import contextlib
+import logging
 import socket
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
+from fedgym.agents.fitted import updates
+from fedgym.service import wire
 from fedgym.service.config import read_config
 from fedgym.service.database import Database
-from fedgym.service.server import DurableServer
+from fedgym.service.metrics import exposition
+from fedgym.service.server import DurableServer, Misdirected
 
+log = logging.getLogger("fedgym.server")
+
+T = TypeVar("T")
 BINARY = "application/octet-stream"
+GRACE_SECONDS = 5  # for requests that are open when it is told to stop
+
+
+class Routes:
+    """Exchanges queue for one thread, which leaves the event loop free for the other routes."""
+
+    def __init__(self, server: DurableServer, folder: Path) -> None:
+        self.server, self.database = server, Database(folder)
+        self.planner = ThreadPoolExecutor(1)
+        self.assembling: dict[str, tuple[str, bytearray]] = {}  # for each site, one upload
+        self.failure: str | None = None
+        self.refusals = 0
+
+    async def health(self) -> dict[str, str]:
+        if self.failure:
+            raise HTTPException(503, self.failure)
+        return {"status": "ok"}
+
+    async def metrics(self, request: Request) -> Response:
+        self._site_of(request)
+
+        def read() -> bytes:
+            with contextlib.closing(Database(self.database.folder)) as own:
+                return exposition(own.status(), not self.failure, self.refusals)
+
+        return Response(await asyncio.to_thread(read), media_type=CONTENT_TYPE_LATEST)
+
+    async def team(self, request: Request) -> Response:
+        site = self._site_of(request)
+        await self._catch_up()
+        return Response(self.server.welcome(site, self.database.count_ids(site)), media_type=BINARY)
+
+    async def policy(self, request: Request) -> Response:
+        self._site_of(request)
+        await self._catch_up()
+        policy = self.server.published.policy
+        content = await asyncio.to_thread(lambda: wire.encode_for_version_1(updates.plain(policy)))
+        return Response(content, media_type=BINARY)
+
+    async def exchange(self, request: Request) -> Response:
+        site = self._site_of(request)
+        return await self._exchange(site, await self._body(site, request), request)
+
+    async def part(self, request: Request, name: str, start: int, total: int) -> Response:
+        """The bytes of an exchange from `start` on. The last part gets the reply."""
+        site = self._site_of(request)
+        piece = await self._body(site, request)
+        if max(total, start + len(piece)) > self.server.limit:
+            raise self._refusal(
+                site, 422, f"an upload may have at most {self.server.limit:,} bytes"
+            )
+        begun, content = (
+            self.assembling.pop(site, (name, bytearray())) if start else (name, bytearray())
+        )
+        if (begun, len(content)) != (name, start):
+            raise HTTPException(409, "the parts before this one are gone: begin again")
+        content += piece
+        if len(content) >= total:
+            self.assembling.pop(site, None)
+            return await self._exchange(site, bytes(content), request)
+        self.assembling[site] = name, content
+        return Response(wire.encode(None), media_type=BINARY)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        """Closing folds the write-ahead log in, so that the one file holds everything."""
+        yield
+        self.planner.shutdown(cancel_futures=True)
+        self.database.close()
+        self.server.close()
+
+    async def _exchange(self, site: str, content: bytes, request: Request) -> Response:
+        try:
+            reply = await self._planned(lambda: self._stored(site, content))
+        except ValueError as error:
+            misdirected = isinstance(error, Misdirected) and "/v2/" in request.url.path
+            raise self._refusal(site, 409 if misdirected else 422, str(error)) from error
+        except OSError as error:
+            log.error("an upload of site %r cannot be stored: %s", site, error)
+            self.failure = f"uploads cannot be stored: {error.__cause__ or error}"
+            raise HTTPException(507, self.failure) from error
+        return Response(reply, media_type=BINARY)
+
+    def _stored(self, site: str, content: bytes) -> bytes:
+        before = self.server.published
+        reply = self.server.exchange(site, content)
+        if self.server.published is not before:
+            self.failure = None
+        return reply
+
+    async def _catch_up(self) -> None:
+        if self.database.fact("erasure") != self.server.erasure:
+            await self._planned(self.server.catch_up)
+
+    async def _planned(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self.planner.submit(work))
+
+    def _site_of(self, request: Request) -> str:
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if (site := self.database.site_of(token)) is None:
+            sender = request.client.host if request.client else "unknown"
+            raise self._refusal(sender, 401, "the token is wrong or revoked")
+        return site
+
+    async def _body(self, site: str, request: Request) -> bytes:
+        """Refused as soon as it is known to be too large, not after it has been read."""
+        limit, content = self.server.limit, bytearray()
+        stated = int(request.headers.get("content-length", 0))
+        try:
+            async for chunk in request.stream():
+                content += chunk
+                if max(stated, len(content)) > limit:
+                    raise self._refusal(site, 413, f"an upload may have at most {limit:,} bytes")
+        except ClientDisconnect:
+            raise HTTPException(400, "the upload was cut short") from None
+        return bytes(content)
+
+    def _refusal(self, sender: str, status: int, cause: str) -> HTTPException:
+        self.refusals += 1
+        log.warning("refused %r with %d: %s", sender, status, cause := ascii(cause)[1:-1])
+        return HTTPException(
+            status, cause, {"WWW-Authenticate": "Bearer"} if status == 401 else None
+        )
 
 
 def make_app(server: DurableServer, folder: Path) -> FastAPI:
-    app = FastAPI(openapi_url=None)
-    # Exchanges queue for one thread, which leaves the event loop free for the other routes.
-    planner, tokens = ThreadPoolExecutor(1), Database(folder)
-
-    def site_of(request: Request) -> str:
-        site = tokens.site_of(request.headers.get("authorization", "").removeprefix("Bearer "))
-        if site is None:
-            raise HTTPException(
-                401, "the token is wrong or revoked", {"WWW-Authenticate": "Bearer"}
-            )
-        return site
-
-    @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @app.get("/v1/team")
-    async def team(request: Request) -> Response:
-        return Response(server.welcome(site_of(request)), media_type=BINARY)
-
-    @app.get("/v1/policy")
-    async def policy(request: Request) -> Response:
-        site_of(request)
-        return Response(server.download, media_type=BINARY)
-
-    @app.post("/v1/exchange")
-    async def exchange(request: Request) -> Response:
-        site, content = site_of(request), await _body(request, server.limit)
-        try:
-            download = await asyncio.wrap_future(planner.submit(server.exchange, site, content))
-        except ValueError as error:
-            raise HTTPException(422, ascii(str(error))[1:-1]) from error
-        return Response(download, media_type=BINARY)
-
+    routes = Routes(server, folder)
+    app = FastAPI(openapi_url=None, lifespan=routes.lifespan)
+    app.get("/health")(routes.health)
+    app.get("/metrics")(routes.metrics)
+    app.get("/v1/team")(routes.team)
+    app.get("/v1/policy")(routes.policy)
+    app.post("/v1/exchange")(routes.exchange)
+    app.post("/v2/exchange")(routes.exchange)
+    app.post("/v2/parts/{name}/{start}/{total}")(routes.part)
     return app
 
 
 def serve(file: Path, folder: Path, host: str, port: int, tls: tuple[Path, Path] | None) -> None:
     certificate, key = tls or (None, None)
+    server = DurableServer(read_config(file), folder)
     settings = uvicorn.Config(
-        make_app(DurableServer(read_config(file), folder), folder),
+        make_app(server, folder),
         ssl_certfile=certificate,
         ssl_keyfile=key,
         log_level="warning",
         timeout_keep_alive=75,
+        timeout_graceful_shutdown=GRACE_SECONDS,
     )
     settings.load()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -69,20 +180,5 @@ def serve(file: Path, folder: Path, host: str, port: int, tls: tuple[Path, Path]
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         shown = f"[{host}]" if ":" in host else host
         print(f"Serving on http{'s' * bool(tls)}://{shown}:{listener.getsockname()[1]}", flush=True)
+        log.info("%s holds %d samples", folder, server.server.samples)
         uvicorn.Server(settings).run([listener])
-
-
-async def _body(request: Request, limit: int) -> bytes:
-    """Refused as soon as it is known to be too large, not after it has been read."""
-    too_large = HTTPException(413, f"an upload may have at most {limit:,} bytes")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    content = bytearray()
-    try:
-        async for chunk in request.stream():
-            content += chunk
-            if len(content) > limit:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(400, "the upload was cut short") from None
-    return bytes(content)

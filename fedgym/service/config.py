@@ -1,23 +1,26 @@
 """team.toml: which algorithm to serve, and on what task."""
 
+import dataclasses
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
 
 from fedgym import registry
 from fedgym.agents.arguments import keywords_of
+from fedgym.agents.checkpoints import rebuilt
 from fedgym.agents.fitted.federation import Federation
 from fedgym.agents.functions import NAMED
 from fedgym.core import checks
-from fedgym.core.files import read_toml
+from fedgym.core.files import as_path, read_toml
 from fedgym.core.task import Task
 from fedgym.core.types import Keyword, Keywords
 
-PROBLEM_KEYS: tuple[str, ...] = ("env", "env_args", "task")
+PROBLEM_KEYS: tuple[str, ...] = ("env", "env_args", "task", "schema", "reward_limits")
 OBSERVATIONS = ("arm_dim", "n_features", "n_states")
-TASK_KEYS = ("n_actions", *OBSERVATIONS, "horizon", "reward_range", "discount", "input_norm")
+STATED = ("horizon", "reward_range", "reward_limits", "discount", "input_norm")
+TASK_KEYS = ("n_actions", *OBSERVATIONS, *STATED)
 
 
 class Config(NamedTuple):
@@ -25,6 +28,10 @@ class Config(NamedTuple):
     task: Task
     arguments: Keywords
     problem: Keywords  # the env or the task, as the file gives it
+
+    def build(self, kept: Keywords | None = None, settled: Keywords | None = None) -> Federation:
+        cls = cast(type[Federation], registry.agent_class(self.agent))
+        return rebuilt(cls, [self.task], self.arguments | (kept or {}), settled or {})
 
 
 def read_config(path: Path) -> Config:
@@ -52,16 +59,31 @@ def read_config(path: Path) -> Config:
         )
     if "trigger" in arguments:
         raise ValueError("a trigger is code, which cannot be served: set alpha in its place")
-    if ("env" in problem) == ("task" in problem):
-        raise ValueError(f'{path} must have either env = "..." or a table [task]')
+    if len({"env", "task", "schema"} & set(problem)) != 1:
+        raise ValueError(f'{path} must have either env = "...", schema = "..." or a table [task]')
+    limits = problem.pop("reward_limits", None)
+    task, problem = _task_of(problem, path.parent)
+    if limits is not None:
+        task = dataclasses.replace(task, reward_limits=limits)
+    return Config(cls.__name__, task, arguments, problem)
+
+
+def _task_of(problem: Keywords, folder: Path) -> tuple[Task, Keywords]:
+    """The task, and what a state folder holds its file to. The limits on rewards may change."""
+    if "schema" in problem:
+        from fedgym.core.tables.schema import Schema  # which loads pandas
+
+        return Schema.load(folder / as_path(problem["schema"])).task, {"schema": True}
     if "task" in problem:
-        return Config(cls.__name__, _described(problem["task"]), arguments, problem)
+        task = _described(problem["task"])
+        problem["task"].pop("reward_limits", None)
+        return task, problem
     spec, given = registry.env_spec(str(problem["env"])), problem.get("env_args", {})
     try:
         env = gym.make(spec, **given)
     except TypeError as error:
         raise ValueError(f"env_args: {str(error).split(' was raised from')[0]}") from error
-    return Config(cls.__name__, Task.from_env(env), arguments, {"env": spec.id, "env_args": given})
+    return Task.from_env(env), {"env": spec.id, "env_args": given}
 
 
 def _described(table: Keyword) -> Task:

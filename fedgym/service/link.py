@@ -1,79 +1,72 @@
-"""A site's line to the server."""
+"""A site's line to the server: one exchange, from an upload to a policy."""
 
-import ssl
-import time
+import logging
+import uuid
 
 from fedgym.agents.federation.link import Upload
+from fedgym.agents.fitted import updates
 from fedgym.agents.fitted.data import Data
 from fedgym.agents.fitted.policy import Policy
-from fedgym.core import checks
 from fedgym.core.codec import Tree
-from fedgym.core.files import PathLike
 from fedgym.service import wire
+from fedgym.service.connection import Connection, TooLarge
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.1, 30.0  # seconds between tries, doubling
+log = logging.getLogger("fedgym.site")
 
-
-class Connection:
-    """A ConnectionError is worth a retry. A PermissionError or a ValueError is a refusal."""
-
-    def __init__(self, url: str, token: str, timeout: float, ca_file: PathLike | None) -> None:
-        self.httpx, self.url = checks.require("httpx", "server"), url
-        if not isinstance(url, str) or not url.lower().startswith(("http://", "https://")):
-            raise ValueError(f"url must start with http:// or https://, got {url!r}")
-        if not (isinstance(token, str) and token.isascii() and token.strip().isidentifier()):
-            raise PermissionError("the token is wrong: pass what `fedgym token add` printed")
-        self.http = self.httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {token.strip()}"},
-            timeout=checks.number("timeout", timeout, ends="()"),
-            verify=True if ca_file is None else ssl.create_default_context(cafile=ca_file),
-        )
-
-    def request(self, route: str, message: Tree = None) -> Tree:
-        content = None if message is None else wire.encode(message)
-        try:
-            reply = self.http.request("POST" if content else "GET", f"/v1/{route}", content=content)
-        except self.httpx.RequestError as error:
-            raise ConnectionError(f"cannot reach {self.url}: {error!r}") from None
-        problem = f"{self.url} answered {reply.status_code}"
-        if reply.status_code in (401, 413, 422):
-            refusal = PermissionError if reply.status_code == 401 else ValueError
-            raise refusal(f"{problem}: {reply.text[:500]}")
-        try:
-            return wire.decode(reply.content)
-        except ValueError as error:  # an error page, as from a proxy whose server is down
-            raise ConnectionError(f"{problem}: {error}") from None
-
-    def close(self) -> None:
-        self.http.close()
+SMALLEST_PART = 1024  # bytes
 
 
 class HttpLink:
-    """While the server is away it gives no download, and tries less and less often.
+    """It raises whatever keeps it from a download.
 
     Attributes:
-        outage: Why the last try failed, if it did.
+        receipt: How many of this site's uploads the server last said that it holds.
+        epoch: That of the last download. Updates can only follow a policy of the same epoch.
     """
 
-    def __init__(self, connection: Connection, server_id: str) -> None:
-        self.connection, self.server_id = connection, server_id
-        self.pause = self.quiet_until = 0.0
-        self.outage: ConnectionError | None = None
+    def __init__(self, connection: Connection, about: dict[str, Tree], receipt: int) -> None:
+        self.connection, self.server_id, self.receipt = connection, about["id"], receipt
+        self.protocol, self.part_size = about.get("protocol", 1), about["upload_limit"]
+        self.epoch: str | None = None
+        self._check_receipt(about.get("uploads", receipt), expected=receipt)
 
-    def exchange(self, upload: Upload[Data], held_version: int) -> Policy | None:
-        if time.monotonic() < self.quiet_until:
-            return None
-        try:
+    def exchange(self, upload: Upload[Data], held: Policy) -> Policy:
+        message = wire.addressed(upload, self.server_id)
+        if self.protocol == 1:
             if upload.data is None:
-                download = self.connection.request("policy")
-            else:
-                download = self.connection.request(
-                    "exchange", wire.addressed(upload, self.server_id)
-                )
-        except ConnectionError as error:
-            self.pause = min(max(2 * self.pause, FIRST_PAUSE), LONGEST_PAUSE)
-            self.quiet_until, self.outage = time.monotonic() + self.pause, error
-            return None
-        self.pause, self.outage = 0.0, None
-        return download
+                return self.connection.request("/v1/policy")
+            return self.connection.request("/v1/exchange", wire.encode_for_version_1(message))
+        holds = {"epoch": self.epoch, "holds": list(updates.Holding.of(held))}
+        self.epoch = None  # until the reply has come, and been taken
+        reply = self._post(wire.encode(message | holds))
+        policy = updates.applied(reply["update"], held)
+        self.epoch = reply["epoch"]
+        if upload.data is not None:
+            self._check_receipt(reply["uploads"], expected=self.receipt + 1)
+            self.receipt = reply["uploads"]
+        return policy
+
+    def _post(self, content: bytes) -> Tree:
+        """A proxy may take less than the server does, which then gets it in parts."""
+        while True:
+            size, name = self.part_size, uuid.uuid4().hex
+            try:
+                if len(content) <= size:
+                    return self.connection.request("/v2/exchange", content)
+                for start in range(0, len(content), size):
+                    route = f"/v2/parts/{name}/{start}/{len(content)}"
+                    reply = self.connection.request(route, content[start : start + size])
+                return reply
+            except TooLarge as refusal:
+                if (smaller := min(size, len(content)) // 2) < SMALLEST_PART:
+                    raise
+                self.part_size = smaller
+                log.warning("%s. Uploads now go in parts of %d bytes", refusal, smaller)
+
+    def _check_receipt(self, held: int, expected: int) -> None:
+        if held < expected:
+            self.receipt -= expected - held
+            log.warning(
+                "the server has lost %d uploads of this site, as when an older backup is restored",
+                expected - held,
+            )

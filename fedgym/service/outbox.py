@@ -1,5 +1,6 @@
 """An outbox that survives a crash."""
 
+import contextlib
 import uuid
 
 from fedgym.agents.federation.link import Upload
@@ -9,27 +10,46 @@ from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.service import wire
 from fedgym.service.journal import Journal
+from fedgym.service.link import HttpLink
 
 
 class JournalledOutbox(Outbox):
-    """An upload is on disk before it is sent, and is sent again unchanged until it is answered."""
+    """An upload is on disk before it is sent, and is sent again unchanged until it is answered.
 
-    def __init__(self, space: FunctionSpace, journal: Journal, server_id: str, limit: int) -> None:
+    Attributes:
+        refused: Uploads that the server would not take. The next `connect` tries them again.
+    """
+
+    def __init__(self, space: FunctionSpace, journal: Journal, link: HttpLink, limit: int) -> None:
         super().__init__(space)
-        self.journal, self.server_id, self.limit = journal, server_id, limit
-        self.sealed = [Upload(each["id"], each["data"]) for each in journal.read("upload")]
+        self.journal, self.link, self.limit = journal, link, limit
+        kept = journal.read("refused") + journal.read("upload")
+        self.sealed = [Upload(each["id"], each["data"]) for each in kept]
+        self.refused: list[Upload[Data]] = []
 
     def acknowledge(self, download: Policy) -> None:
-        self.journal.replace(upload=self._entries(self.sealed[1:]), policy=[download])
+        receipt = [self.link.receipt]
+        self.journal.replace(**self._lists(self.sealed[1:]), policy=[download], receipt=receipt)
         super().acknowledge(download)
 
     def take_back(self) -> None:
         """It stays as it is: an earlier try may have arrived, and only its id can tell."""
 
+    def set_aside(self) -> int:
+        """Pass over the first upload, and say how many samples it has."""
+        self.refused.append(upload := self.sealed.pop(0))
+        with contextlib.suppress(OSError):  # it is on disk either way
+            self.journal.replace(**self._lists(self.sealed))
+        return upload.data.samples if upload.data else 0
+
     def _uploads_of(self, data: Data) -> list[Upload[Data]]:
         fresh = [Upload(uuid.uuid4().hex, piece) for piece in wire.pieces(data, self.limit)]
-        self.journal.replace(step=[], upload=self._entries(self.sealed + fresh))
+        self.journal.replace(step=[], **self._lists(self.sealed + fresh))
         return fresh
 
-    def _entries(self, uploads: list[Upload[Data]]) -> list[object]:
-        return [wire.addressed(each, self.server_id) for each in uploads if each.data]
+    def _lists(self, sealed: list[Upload[Data]]) -> dict[str, list[object]]:
+        lists = {"upload": sealed, "refused": self.refused}
+        return {
+            kind: [wire.addressed(each, self.link.server_id) for each in uploads if each.data]
+            for kind, uploads in lists.items()
+        }

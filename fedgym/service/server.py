@@ -2,101 +2,188 @@
 
 import copy
 import itertools
+import logging
+import time
 import uuid
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple
 
 import numpy as np
 
-from fedgym import registry
 from fedgym.agents import state
 from fedgym.agents.federation.link import Upload
+from fedgym.agents.fitted import updates
 from fedgym.agents.fitted.data import Data
-from fedgym.agents.fitted.federation import Federation
+from fedgym.agents.fitted.policy import Policy
+from fedgym.agents.fitted.server import Server
+from fedgym.core import checks
 from fedgym.core.codec import Tree
-from fedgym.core.task import Task
+from fedgym.core.outliers import FAR
 from fedgym.service import wire
 from fedgym.service.config import Config
 from fedgym.service.database import Database
-from fedgym.service.storage import open_database
+from fedgym.service.description import describe
+from fedgym.service.storage import open_database, statements
+from fedgym.service.summaries import ENOUGH, Summary
+from fedgym.service.tenancy import team_in
 
-# Stored data and policies rest on these. The other arguments may change at a restart.
-FIXED = ("functions", "discount", "ridge", "seed")
-MERGED_AT_ONCE = 1024
+log = logging.getLogger("fedgym.server")
+
+MERGED_AT_ONCE = 64
+# A snapshot is due when a restart would spend this long, and this many snapshots' time, planning.
+REPLAY_SECONDS, REPLAY_SHARE = 0.25, 10
+MAX_SNAPSHOT = 900 * 2**20  # bytes, under SQLite's limit
+
+
+class Misdirected(ValueError):
+    """A message for a server with another state folder."""
+
+
+class Published(NamedTuple):
+    """A policy, and the epoch within which it follows from earlier ones by updates."""
+
+    policy: Policy
+    epoch: str
 
 
 class DurableServer:
+    """An upload is on disk before its reply leaves. The model is a snapshot and the uploads since.
+
+    One thread calls its methods. Any may read `published`.
+    """
+
     def __init__(self, config: Config, folder: Path) -> None:
-        cls = cast(type[Federation], registry.agent_class(config.agent))
-        self.team = cls(config.task, **config.arguments)  # a bad file must leave no folder
-        self.lock = open_database(folder / "server.lock", "", 1, alone=True)
-        self.database = Database(folder)
-        if stored := self.database.fact("team"):
-            first = wire.decode(stored)
-            _check_same(first, config, folder)
-            kept = {key: first["arguments"][key] for key in FIXED if key in first["arguments"]}
-            self.team = cls(config.task, **config.arguments | kept)
-            state.restore(self.team.functions, first["functions"])
-        else:
-            first = wire.describe(self.team) | {"problem": config.problem, "id": uuid.uuid4().hex}
-            self.database.set_fact("team", wire.encode(first))
-        self.id, self.limit = first["id"], wire.upload_limit(self.team.space)
+        config.build()  # a bad file must leave no folder
+        self.lock = open_database(folder / "server.lock", [statements()], alone=True)
+        self.database, self.config = Database(folder), config
+        try:
+            self.team, self.id = team_in(self.database, config)
+            self.limit = wire.upload_limit(self.team.space)
+            self._load()
+        except BaseException:
+            self.database.close()
+            self.lock.close()
+            raise
 
-        self.server = self.team.server
-        self.download = self.database.fact("policy") or wire.encode(self.server.policy)
-        self.server.policy = wire.decode(self.download)
-        uploads = (wire.decode(content)["data"] for content in self.database.uploads())
-        while batch := list(itertools.islice(uploads, MERGED_AT_ONCE)):
-            self.server.memory = self.server.memory.add("all", *batch)
+    def close(self) -> None:
+        self._snapshot()
+        self.database.close()
+        self.lock.close()
 
-    def welcome(self, site: str) -> bytes:
-        about = {"id": self.id, "site": site, "upload_limit": self.limit}
-        return wire.encode(wire.describe(self.team) | about)
+    def welcome(self, site: str, uploads: int) -> bytes:
+        """For clients of every version, given how many of the site's uploads there are."""
+        about = describe(self.team) | {"id": self.id, "site": site, "upload_limit": self.limit}
+        join = self.config.arguments.get("download_on_join", True) and self.published.policy.version
+        about["arguments"]["download_on_join"] |= (join := bool(join))
+        return wire.encode_for_version_1(about | {"protocol": 2, "join": join, "uploads": uploads})
+
+    def catch_up(self) -> None:
+        """Make the model again, if uploads were erased."""
+        if self.database.fact("erasure") != self.erasure:
+            log.warning("uploads were erased: the model is made again from the rest")
+            self._load()
 
     def exchange(self, site: str, content: bytes) -> bytes:
-        """The download for an upload. A retry, or a ValueError, changes nothing."""
-        upload, samples = self._opened(content)
-        if not self.database.holds(site, upload.id):
-            trial = copy.copy(self.server)  # it takes the server's place once it is on disk
-            try:
-                with np.errstate(over="raise", invalid="raise"):
-                    trial.receive(site, upload)
-            except ArithmeticError as error:
-                raise ValueError(f"no finite model fits this upload: {error}") from error
-            download = wire.encode(trial.reply(site, held_version=0))
-            self.database.store(site, upload.id, content, samples, download)
-            self.server, self.download = trial, download
-        return self.download
+        """The reply to a message of any version. A retry, or an error, changes nothing."""
+        message = wire.decode(content)
+        upload = self._opened(message)
+        self.catch_up()
+        if upload.data is not None and not self.database.holds(site, upload.id):
+            self._receive(site, upload.id, upload.data, content)
+        policy, epoch = self.published
+        if "epoch" not in message:
+            return wire.encode_for_version_1(updates.plain(policy))
+        held = _holding(message, policy) if message["epoch"] == epoch else None
+        update = updates.compacted(updates.between(held, policy))
+        return wire.encode(
+            {"update": update, "epoch": epoch, "uploads": self.database.count_ids(site)}
+        )
 
-    def _opened(self, content: bytes) -> tuple[Upload[Data], int]:
-        match wire.decode(content):
+    def _receive(self, site: str, upload_id: str, data: Data, content: bytes) -> None:
+        trial, start = copy.copy(self.server), time.monotonic()
+        try:
+            with np.errstate(over="raise", invalid="raise"):
+                trial.learn(site, data)
+        except ArithmeticError as error:
+            raise ValueError(f"no finite model fits this upload: {error}") from error
+        self._replay_seconds += time.monotonic() - start
+        self._report_wild_rewards(site, summary := Summary.of(data))
+        with self.database.writing():
+            self._last = self.database.store(site, upload_id, content, summary)
+        self._publish(trial)  # only now that it is on disk
+        self.catch_up()
+        if self._replay_seconds > max(REPLAY_SECONDS, REPLAY_SHARE * self._snapshot_seconds):
+            self._snapshot()
+
+    def _publish(self, server: Server) -> None:
+        self.server, self.published = server, self.published._replace(policy=server.policy)
+
+    def _load(self) -> None:
+        database, server, start = self.database, Server(self.team.planner), time.monotonic()
+        self.erasure, self._last = database.fact("erasure"), 0
+        if stored := database.fact("snapshot"):
+            snapshot = wire.decode(stored)
+            state.restore(server, snapshot["server"])
+            self._last = snapshot["last"]
+        elif stored := database.fact("policy"):  # version 1 kept the policy of all its uploads
+            server.policy, uploads = wire.decode(stored), database.uploads()
+            while batch := list(itertools.islice(uploads, MERGED_AT_ONCE)):
+                parts = [wire.decode(content)["data"] for *_, content in batch]
+                server.memory, self._last = server.memory.add("all", *parts), batch[-1][0]
+        snapshotted = self._last if database.fact("snapshot") else 0
+        # A few at a time, since an open query would keep `forget` waiting.
+        while batch := list(itertools.islice(database.uploads(self._last), MERGED_AT_ONCE)):
+            for self._last, site, content in batch:
+                server.learn(site, wire.decode(content)["data"])
+        self.server, self.published = server, Published(server.policy, _epoch())
+        self._replay_seconds = (time.monotonic() - start) * (self._last > snapshotted)
+        self._snapshot_seconds = 0.0
+        self._snapshot()
+
+    def _snapshot(self) -> None:
+        """It only saves time at a restart, so a failure is no more than logged."""
+        if not self._replay_seconds:
+            return
+        start = time.monotonic()
+        content = wire.encode_plainly({"last": self._last, "server": state.snapshot(self.server)})
+        try:
+            with self.database.writing():
+                if len(content) < MAX_SNAPSHOT and self.database.fact("erasure") == self.erasure:
+                    self.database.set_facts(snapshot=content, policy=None)
+        except OSError as error:
+            log.error("no snapshot was made: %s", error)
+        self._replay_seconds, self._snapshot_seconds = 0.0, time.monotonic() - start
+
+    def _opened(self, message: Tree) -> Upload[Data]:
+        match message:
             case {"id": str(upload_id), "server": str(server), "data": data}:
                 if server != self.id:
-                    raise ValueError("this upload is for a server with another state folder")
+                    raise Misdirected("this message is for a server with another state folder")
+                if data is None and "epoch" in message:
+                    return Upload("", None)
                 if not (upload_id.isascii() and 0 < len(upload_id) <= 64):
                     raise ValueError("id must be 1 to 64 ASCII characters")
                 wire.check_upload(data, self.team.space)
-                return Upload(upload_id, data), data.samples
+                return Upload(upload_id, data)
         raise ValueError("an upload must be a dict of id, server and data")
 
+    def _report_wild_rewards(self, site: str, summary: Summary) -> None:
+        usual = np.abs(self.server.memory.reward_range).max()
+        if self.server.samples >= ENOUGH and summary.largest_reward > FAR * usual > 0:
+            log.warning(
+                "site %r sent a reward of size %g, where the largest so far is %g. If it is a "
+                "mistake, `fedgym forget` undoes it", site, summary.largest_reward, usual,
+            )  # fmt: skip
 
-def _check_same(first: dict[str, Tree], config: Config, folder: Path) -> None:
-    def plain(task: Task) -> tuple[object, ...]:
-        return task.observation_space, task.action_space, task.horizon
 
-    given = {"functions": "linear", "discount": None} | config.arguments
-    pairs = {
-        "agent": (first["agent"], config.agent),
-        "env or task": (first["problem"], config.problem),
-        "spaces": (plain(first["task"]), plain(config.task)),
-    } | {
-        k: (first["arguments"][k], given[k])
-        for k in FIXED
-        if k in given and k in first["arguments"]
-    }
-    for name, (then, now) in pairs.items():
-        if then != now:
-            raise ValueError(
-                f"{folder} belongs to a different task: its {name} is {then!r}, and the file says "
-                f"{now!r}. Restore the file, or use a new state folder"
+def _holding(message: Tree, policy: Policy) -> updates.Holding | None:
+    match message.get("holds"):
+        case [int(version), [*samples]] if len(samples) == len(policy.stages[0].samples):
+            return updates.Holding(
+                version, tuple(checks.integer("samples", n, low=0) for n in samples)
             )
+    return None
+
+
+def _epoch() -> str:
+    return uuid.uuid4().hex[:12]

@@ -1,36 +1,69 @@
-"""Opening a SQLite file of ours."""
+"""Opening a SQLite file of ours, and writing to it."""
 
 import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+
+Migration = Callable[[sqlite3.Connection], object]
+
+
+def statements(*texts: str) -> Migration:
+    return lambda connection: [connection.execute(text) for text in texts]
 
 
 def open_database(
-    path: Path, schema: str, version: int, *, alone: bool = False
+    path: Path | None, migrations: Sequence[Migration], *, alone: bool = False
 ) -> sqlite3.Connection:
-    """A connection whose commits survive a crash. The format's version is `user_version`.
+    """A connection whose commits survive a crash, or with no path, one to memory.
 
-    With `alone`, it keeps every other connection out until it closes or its process dies.
+    Args:
+        migrations: Each leads from one version of the format to the next, the first from an
+            empty file. The version is SQLite's `user_version`.
+        alone: Keep every other connection out, until this one closes or its process dies.
     """
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    connection = sqlite3.connect(path, timeout=0 if alone else 30, check_same_thread=False)
+    if path:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    connection = sqlite3.connect(
+        path or ":memory:",
+        timeout=0 if alone else 60,
+        check_same_thread=False,
+        isolation_level=None,
+    )
     try:
         if alone:
             connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
-        (found,) = connection.execute("PRAGMA user_version").fetchone()
-        if found > version:
+        if (found := _version(connection)) > len(migrations):
             raise ValueError(
-                f"{path} has format version {found}, newer than the version {version} that this "
-                "release reads: upgrade fedgym"
+                f"{path} has format version {found}, newer than the version {len(migrations)} that "
+                "this release reads: upgrade fedgym"
             )
-        if found == 0:
-            connection.executescript(
-                f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {schema}"
-                f"PRAGMA user_version = {version}; COMMIT"
-            )
-        connection.execute("PRAGMA synchronous = FULL")
+        # macOS flushes to the disk itself only with fullfsync.
+        connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+        if found < len(migrations):
+            connection.execute("PRAGMA journal_mode = WAL")
+            with transaction(connection, path):
+                for migrate in migrations[_version(connection) :]:
+                    migrate(connection)
+                connection.execute(f"PRAGMA user_version = {len(migrations)}")
     except (sqlite3.Error, ValueError) as error:
         connection.close()
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+        if path and getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             raise ValueError(f"{path.parent} is in use by another server or agent") from error
         raise ValueError(f"cannot open {path}: {error}") from error
     return connection
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection, place: Path | None) -> Iterator[None]:
+    """All of it or none. A failure to write, as on a full disk, is an OSError."""
+    try:
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield
+    except sqlite3.OperationalError as error:
+        raise OSError(f"cannot write to {place}: {error}") from error
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return connection.execute("PRAGMA user_version").fetchone()[0]

@@ -1,51 +1,39 @@
 """What crosses the network, and the checks that an upload must pass."""
 
 from collections.abc import Iterator
-from typing import cast
 
 import numpy as np
 
-from fedgym import registry
-from fedgym.agents import state
 from fedgym.agents.federation.link import Upload
 from fedgym.agents.federation.traffic import size_of
 from fedgym.agents.fitted.data import Data, Moments, Transitions
-from fedgym.agents.fitted.federation import Federation
 from fedgym.agents.fitted.layout import Arms
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.core import codec
 from fedgym.core.checks import LARGEST
 from fedgym.core.codec import Tree
 
-FORMAT, VERSION = "fedgym message", 1
+FORMAT, VERSION = "fedgym message", 2
 MAX_UPLOAD = 64 * 2**20
 MAX_COUNT = 10**9  # samples in one upload
 LARGEST_SUM = 1e150
 
 
 def encode(tree: Tree) -> bytes:
+    return codec.encode_tightly(FORMAT, VERSION, tree)
+
+
+def encode_plainly(tree: Tree) -> bytes:
+    """Larger, and quicker for large arrays."""
     return codec.encode(FORMAT, VERSION, tree)
+
+
+def encode_for_version_1(tree: Tree) -> bytes:
+    return codec.encode(FORMAT, 1, tree)
 
 
 def decode(content: bytes) -> Tree:
     return codec.decode(FORMAT, VERSION, content)
-
-
-def describe(team: Federation) -> dict[str, Tree]:
-    """All that a site needs to build the same client."""
-    return {
-        "agent": type(team).__name__,
-        "task": team.task,
-        "arguments": team.call.keywords | team.settled,
-        "functions": state.snapshot(team.functions),
-    }
-
-
-def build(description: dict[str, Tree]) -> Federation:
-    cls = cast(type[Federation], registry.agent_class(description["agent"]))
-    team = cls(description["task"], **description["arguments"])
-    state.restore(team.functions, description["functions"])
-    return team
 
 
 def addressed(upload: Upload[Data], server_id: str) -> dict[str, Tree]:
@@ -78,6 +66,8 @@ def check_upload(data: Tree, space: FunctionSpace) -> None:
         expected = "Transitions" + " or Moments" * space.sums_up
         raise ValueError(f"data must be {expected}, got {type(data).__name__}")
     _check("reward_range", data.reward_range, (2,), np.float64)
+    if limits := space.layout.task.reward_limits:
+        _check("each reward, by the reward_limits,", data.reward_range, (2,), np.float64, *limits)
     if (data.count % 1).any() or not 1 <= data.count.sum() <= MAX_COUNT:
         raise ValueError(f"count must be whole numbers that sum to between 1 and {MAX_COUNT:,}")
 
@@ -100,6 +90,8 @@ def _check_transitions(data: Transitions, space: FunctionSpace) -> None:
     _check("count", data.count, (n,), np.float64, 1, MAX_COUNT)
     _check("reward", data.reward, (n,), np.float64, -LARGEST * MAX_COUNT, LARGEST * MAX_COUNT)
     check_states("place", data.played, layout.row_size)
+    if data.squares is not None:
+        _check("squares", data.squares, (n,), np.float64, 0, LARGEST_SUM)
     if space.bandit:
         if any(part is not None for part in (data.next_state, data.continues, data.next_legal)):
             raise ValueError("following, alive and legal must be null for a bandit")
@@ -119,6 +111,15 @@ def _check_moments(data: Moments, space: FunctionSpace) -> None:
             raise ValueError(f"{name} must be a tuple of {heads} arrays")
         for part in parts:
             _check(name, part, shape, np.float64, -LARGEST_SUM, LARGEST_SUM)
+    for name, size in (
+        ("totals", (heads, d)),
+        ("plays", (space.layout.n_actions,)),
+        ("powers", (2,)),
+    ):
+        if (part := getattr(data, name)) is not None:
+            _check(
+                name, part, size, np.float64, 0 if name == "plays" else -LARGEST_SUM, LARGEST_SUM
+            )
     for gram in data.grams:
         slack = 1e-8 * abs(gram.trace())
         if np.abs(gram - gram.T).max() > slack or np.linalg.eigvalsh(gram)[0] < -slack:

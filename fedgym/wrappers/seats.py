@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import gymnasium as gym
 from gymnasium.core import RenderFrame
@@ -13,6 +13,9 @@ from fedgym.core.randomness import child_seed, resolve_seed
 from fedgym.core.task import Task, wrappers_of
 from fedgym.core.types import Info, Observation
 
+if TYPE_CHECKING:
+    from fedgym.core.tables.schema import Schema
+
 EnvLike = gym.Env | Callable[[], gym.Env] | Sequence[gym.Env]
 Frame = RenderFrame | list[RenderFrame] | None
 
@@ -22,6 +25,9 @@ class Table(Protocol):
     """An env whose rounds are rows, which may belong to sites."""
 
     site_of_row: Array | None
+    schema: "Schema"
+
+    def read_by(self, schema: "Schema") -> gym.Env: ...
 
     def split_by_site(self, n_agents: int) -> Sequence[gym.Env]: ...
 
@@ -30,14 +36,18 @@ class Seats:
     """An env per agent, from one env, a factory, or a sequence of envs.
 
     One env is shared, or copied if the agents play `together`. A table with sites is split, so
-    that each agent sees its own rows; `owners` then holds the agent of every row.
+    that each agent sees its own rows; `owners` then holds the agent of every row. Tables are
+    read by the agents' `schema`, or else by that of the first.
     """
 
-    def __init__(self, env: EnvLike, n_agents: int, together: bool = False) -> None:
+    def __init__(
+        self, env: EnvLike, n_agents: int, together: bool = False, schema: "Schema | None" = None
+    ) -> None:
         n_agents = checks.integer("n_agents", n_agents)
         self.owners: Array | None = None
         envs: list[checks.Unchecked]
         if isinstance(env, gym.Env):
+            env = read_by(schema, env)
             table = env.unwrapped
             if n_agents > 1 and isinstance(table, Table) and table.site_of_row is not None:
                 self.owners = table.site_of_row
@@ -53,6 +63,10 @@ class Seats:
                 raise ValueError(
                     f"env must be a Gymnasium env, a factory or one env per agent, got {each!r}"
                 )
+        self.schema = schema or getattr(envs[0].unwrapped, "schema", None) if envs else None
+        read = {id(each): read_by(self.schema, each) for each in {id(e): e for e in envs}.values()}
+        envs = [read[id(each)] for each in envs]
+        for each in envs:
             if _spaces(each) != _spaces(envs[0]):
                 raise ValueError(
                     f"all envs must have the spaces {_spaces(envs[0])}, got {_spaces(each)}"
@@ -118,6 +132,14 @@ class SeatedEnv:
     def close(self) -> None:
         for env in self.seats.distinct:
             env.close()
+
+
+def read_by(schema: "Schema | None", env: gym.Env) -> gym.Env:
+    """`env`, with its columns and labels matched by name to the schema's if it is a table."""
+    table = env.unwrapped
+    if schema is None or not isinstance(table, Table):
+        return env
+    return env if table.schema == schema else _rewrapped(env, table.read_by(schema))
 
 
 def _spaces(env: gym.Env) -> tuple[gym.Space, gym.Space]:

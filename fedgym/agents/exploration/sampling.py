@@ -13,6 +13,7 @@ from fedgym.agents.fitted.scores import Scores
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.base import Model
 from fedgym.agents.functions.least_squares import Ellipsoid
+from fedgym.agents.functions.shrunk import folded
 from fedgym.agents.functions.tabular import Table
 from fedgym.core.checks import Array
 from fedgym.core.randomness import generator
@@ -108,7 +109,7 @@ def _largest(width: Model, normals: Array, features: Array) -> Array:
 
 def _shared_ellipsoid(heads: int, width: Model) -> Ellipsoid | None:
     """Where all actions share one set of parameters, their errors go together."""
-    return width if heads == 1 and isinstance(width, Ellipsoid) else None
+    return shared if heads == 1 and isinstance(shared := folded(width), Ellipsoid) else None
 
 
 def _spreads(scores: Scores) -> Array:

@@ -1,5 +1,6 @@
 """The seam between a client and a server: an upload goes one way, and a download comes back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -7,7 +8,7 @@ from fedgym.agents.federation.traffic import Traffic
 from fedgym.core.codec import stored_as
 
 Data = TypeVar("Data")
-Download = TypeVar("Download", covariant=True)
+Download = TypeVar("Download")
 Site = int | str  # a member's number, or the name on a token
 
 
@@ -23,16 +24,16 @@ class Upload(Generic[Data]):
 class Link(Protocol[Data, Download]):
     """A client's line to the server."""
 
-    def exchange(self, upload: Upload[Data], held_version: int) -> Download | None:
-        """The download, or None if none has come yet. It raises if the upload is refused."""
+    def exchange(self, upload: Upload[Data], held: Download) -> Download | None:
+        """The download that replaces `held`, or None if none has come yet. A refusal raises."""
 
 
 class Server(Protocol[Data, Download]):
     def receive(self, site: Site, upload: Upload[Data]) -> None:
         """Learn from an upload, unless it is a repeat. If it raises, nothing has changed."""
 
-    def reply(self, site: Site, held_version: int) -> Download:
-        """The download for a site that holds this version."""
+    def reply(self, site: Site, held: Download) -> Download:
+        """The download for a site that holds this one."""
 
 
 @dataclass
@@ -42,20 +43,25 @@ class Direct(Generic[Data, Download]):
     server: Server[Data, Download]
     site: Site
 
-    def exchange(self, upload: Upload[Data], held_version: int) -> Download:
+    def exchange(self, upload: Upload[Data], held: Download) -> Download:
         self.server.receive(self.site, upload)
-        return self.server.reply(self.site, held_version)
+        return self.server.reply(self.site, held)
 
 
 @dataclass
 class Counted(Generic[Data, Download]):
-    """A link that counts each exchange once, when it is answered."""
+    """A link that counts each exchange once, when it is answered.
+
+    Attributes:
+        size: The bytes of an upload's data, and of the way from the held download to the new.
+    """
 
     link: Link[Data, Download]
     traffic: Traffic
+    size: Callable[[Data | None, Download, Download], int]
 
-    def exchange(self, upload: Upload[Data], held_version: int) -> Download | None:
-        download = self.link.exchange(upload, held_version)
+    def exchange(self, upload: Upload[Data], held: Download) -> Download | None:
+        download = self.link.exchange(upload, held)
         if download is not None:
-            self.traffic.count(upload.data, download)
+            self.traffic.add(messages=2, size=self.size(upload.data, held, download))
         return download

@@ -70,17 +70,17 @@ class Unreliable(Generic[Data, Download]):
         self.reply: Download | None = None
         self.due = 0
 
-    def exchange(self, upload: Upload[Data], held_version: int) -> Download | None:
+    def exchange(self, upload: Upload[Data], held: Download) -> Download | None:
         if self.transit.now >= self.due and self.reply is None:
-            self._send(upload, held_version)
+            self._send(upload, held)
         if self.transit.now < self.due:
             return None
         reply, self.reply = self.reply, None
         return reply
 
-    def _send(self, upload: Upload[Data], held_version: int) -> None:
+    def _send(self, upload: Upload[Data], held: Download) -> None:
         transit, wait = self.transit, self.transit.network.delay
-        reply = self.link.exchange(upload, held_version) if transit.delivers() else None
+        reply = self.link.exchange(upload, held) if transit.delivers() else None
         self.reply = reply if transit.delivers() else None
         self.due = transit.now + (max(wait, 1) if self.reply is None else wait)
         if self.due > transit.now:

@@ -18,7 +18,7 @@ class Traffic:
     Attributes:
         exchanges: The paper's communication rounds; a round of all M agents counts M.
         messages: One-way messages.
-        bytes: Of the arrays that were sent.
+        bytes: What was sent, or in one process, what would be.
     """
 
     saved = ("exchanges", "messages", "bytes")
@@ -34,9 +34,13 @@ class Traffic:
 
     def count(self, *messages: object, times: int = 1) -> None:
         """One agent's exchange with the server, made of these messages, or several like it."""
+        self.add(len(messages), size_of(messages), times)
+
+    def add(self, messages: int, size: int, times: int = 1) -> None:
+        """The same, for so many messages of so many bytes in all."""
         self.exchanges += times
-        self.messages += times * len(messages)
-        self.bytes += times * size_of(messages)
+        self.messages += times * messages
+        self.bytes += times * size
 
     def totals(self) -> tuple[int, int, int]:
         return self.exchanges, self.messages, self.bytes

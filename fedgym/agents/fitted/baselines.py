@@ -110,7 +110,7 @@ class AsyncLinUCB(SharingTeam):
         if own.log_ratio() <= self.log_up or not (upload := own.take()):
             return
         self.hub.learn(index, upload)
-        self.traffic.count(upload)
+        self._count(upload)
         own.policy = self.servers[index].policy
         for other, unshared in enumerate(self.unshared):
             if other != index:
@@ -118,7 +118,7 @@ class AsyncLinUCB(SharingTeam):
                 lacking = self.lacks[other] = self.hub.memory.pack(parts)
                 if unshared.log_ratio(lacking) > self.log_down:
                     self._download(other)
-                    self.traffic.count(lacking)
+                    self._count(lacking)
                     self.lacks[other] = None
 
 

@@ -85,7 +85,7 @@ class Client:
         """Send what is sealed, and say whether all of it has been answered."""
         while self.outbox.sealed:
             try:
-                download = self.link.exchange(self.outbox.sealed[0], self.policy.version)
+                download = self.link.exchange(self.outbox.sealed[0], self.policy)
             except Exception:
                 self.outbox.take_back()
                 raise

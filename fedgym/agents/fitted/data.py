@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ Selection = slice | Array  # of rows
 )
 @dataclass(frozen=True, eq=False)
 class Transitions(Record):
-    """Rows of experience. A bandit's have no last three columns."""
+    """Rows of experience. A bandit's have no next states."""
 
     reward_range: Array  # the lowest and highest reward among them
     step: Array
@@ -29,6 +29,7 @@ class Transitions(Record):
     next_state: Array | None = None
     continues: Array | None = None  # whether `next_state` has a future
     next_legal: Array | None = None  # [n, A]; None if all actions are
+    squares: Array | None = None  # Σ r², where a bandit's rows are merged
 
     @classmethod
     def of(cls, step: Array, played: Array, action: Array, reward: Array, *ahead: Array) -> Self:
@@ -44,7 +45,11 @@ class Transitions(Record):
         return {name: column for name, column in named if column is not None}
 
     def __getitem__(self, rows: Selection) -> "Transitions":
-        return Transitions(self.reward_range, *[each[rows] for each in self.columns().values()])
+        return Transitions(self.reward_range, **{k: v[rows] for k, v in self.columns().items()})
+
+    @property
+    def reward_squares(self) -> Array:
+        return self.reward**2 / self.count if self.squares is None else self.squares
 
     def by_step(self, horizon: int) -> list["Transitions"]:
         if horizon == 1:
@@ -64,8 +69,11 @@ class Transitions(Record):
             keys += list(np.packbits(self.next_legal, axis=1).T)
         order = np.lexsort(keys[::-1])
         starts = run_starts(*(key[order] for key in keys))
-        reward, count = (np.add.reduceat(c[order], starts) for c in (self.reward, self.count))
-        return replace(self[order[starts]], reward=reward, count=count)
+        sums = {"reward": self.reward, "count": self.count}
+        if self.next_state is None:
+            sums["squares"] = self.reward_squares
+        sums = {name: np.add.reduceat(column[order], starts) for name, column in sums.items()}
+        return replace(self[order[starts]], **sums)
 
 
 @stored_as("Moments")
@@ -77,14 +85,23 @@ class Moments(Record):
     grams: tuple[Array, ...]
     moments: tuple[Array, ...]
     count: Array
+    # These serve the defaults. Sums of version 1 lack them.
+    totals: Array | None = None  # Σ φ [heads, D]
+    plays: Array | None = None  # of each action
+    powers: Array | None = None  # Σ r and Σ r²
 
     @classmethod
     def total(cls, parts: Sequence["Moments"]) -> Self:
+        def where_all_have(name: str) -> Array | None:
+            arrays = [getattr(part, name) for part in parts]
+            return None if any(each is None for each in arrays) else _total(arrays)
+
         return cls(
             rewards_seen(parts),
             tuple(map(_total, zip(*(part.grams for part in parts), strict=True))),
             tuple(map(_total, zip(*(part.moments for part in parts), strict=True))),
             _total([part.count for part in parts]),
+            *map(where_all_have, ("totals", "plays", "powers")),
         )
 
     @property
@@ -95,6 +112,30 @@ class Moments(Record):
 Data = Transitions | Moments
 
 
+class Tally(NamedTuple):
+    """The rewards of some data in a few numbers."""
+
+    samples: int
+    reward_range: Array
+    plays: Array
+    powers: Array  # Σ r and Σ r², over the samples that `plays` counts
+
+    @classmethod
+    def of(cls, data: Data, n_actions: int) -> Self:
+        if isinstance(data, Transitions):
+            plays = np.bincount(data.action, data.count, n_actions)
+            powers = np.array([data.reward.sum(), data.reward_squares.sum()])
+        elif data.plays is None or data.powers is None:
+            plays, powers = np.zeros(n_actions), np.zeros(2)
+        else:
+            plays, powers = data.plays, data.powers
+        return cls(data.samples, data.reward_range, plays, powers)
+
+    def plus(self, other: "Tally") -> "Tally":
+        samples, seen = self.samples + other.samples, rewards_seen([self, other])
+        return Tally(samples, seen, self.plays + other.plays, self.powers + other.powers)
+
+
 def concatenated(parts: Sequence[Transitions]) -> Transitions:
     if len(parts) == 1:
         return parts[0]
@@ -102,11 +143,14 @@ def concatenated(parts: Sequence[Transitions]) -> Transitions:
     if masks := [part.next_legal for part in parts if part.next_legal is not None]:
         for table in tables:
             table.setdefault("next_legal", np.ones((len(table["step"]), masks[0].shape[1]), bool))
+    if any(part.squares is not None for part in parts):
+        for table, part in zip(tables, parts, strict=True):
+            table["squares"] = part.reward_squares
     joined = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     return Transitions(rewards_seen(parts), **joined)
 
 
-def rewards_seen(parts: Sequence[Data]) -> Array:
+def rewards_seen(parts: Sequence[Data | Tally]) -> Array:
     lows, highs = zip(*(part.reward_range.tolist() for part in parts), strict=True)
     return np.array([min(lows), max(highs)])
 

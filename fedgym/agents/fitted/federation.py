@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fedgym.agents.exploration import Exploration
-from fedgym.agents.federation.link import Counted, Direct, Link
+from fedgym.agents.federation.link import Direct, Link
 from fedgym.agents.federation.network import Network, Transit, Unreliable
 from fedgym.agents.fitted.client import Client
 from fedgym.agents.fitted.data import Data
@@ -91,7 +91,7 @@ class Federation(Team):
         return client
 
     def _link(self, index: int) -> Link[Data, Policy]:
-        return Counted(Direct(self.server, index), self.traffic)
+        return self._counted(Direct(self.server, index))
 
     @contextmanager
     def _over(self, network: Network, seed: int | None) -> Iterator[Transit]:
@@ -99,7 +99,7 @@ class Federation(Team):
         links = [client.link for client in self.clients]
         for index, client in enumerate(self.clients):
             far = Unreliable(Direct(self.server, index), transit, client.deliver)
-            client.link = Counted(far, self.traffic)
+            client.link = self._counted(far)
         try:
             yield transit
         finally:

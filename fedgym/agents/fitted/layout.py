@@ -12,6 +12,7 @@ from fedgym.agents.functions import FunctionClass
 from fedgym.core.checks import Array
 from fedgym.core.codec import stored_as
 from fedgym.core.observations import Encoder, count_states, state_number
+from fedgym.core.outliers import tame
 
 OUTLIER = 3.0  # standard scores beyond this are clipped, where a task says that they are such
 
@@ -84,8 +85,9 @@ class Layout:
         if self.task.input_norm:
             return Scaling(centre, spread, OUTLIER, self.task.input_norm)
         if len(inputs):
-            mean = np.average(inputs, axis=0, weights=counts)
-            deviation = np.sqrt(np.average((inputs - mean) ** 2, axis=0, weights=counts))
+            weights = counts[:, None] * tame(inputs)
+            mean = np.average(inputs, axis=0, weights=weights)
+            deviation = np.sqrt(np.average((inputs - mean) ** 2, axis=0, weights=weights))
             varies = measured & (deviation > 1e-9 * np.abs(mean))
             centre[measured], spread[varies] = mean[measured], deviation[varies]
         return Scaling(centre, spread, 3 * OUTLIER, math.sqrt(self.row_size))

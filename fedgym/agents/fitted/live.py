@@ -8,6 +8,7 @@ from fedgym.agents.fitted.planner import Planner
 from fedgym.agents.fitted.references import OwnServers
 from fedgym.agents.fitted.server import Server
 from fedgym.agents.fitted.settings import Settings
+from fedgym.agents.fitted.sizes import Sizes
 from fedgym.agents.fitted.triggers import WidthTrigger, log_ratios
 from fedgym.core.task import Problem
 from fedgym.core.threads import one_thread
@@ -78,6 +79,9 @@ class SharingTeam(LiveTeam):
                 self.unshared[index].add(episode)
                 self._share(index)
 
+    def _count(self, *messages: Data | None) -> None:
+        self.traffic.add(len(messages), sum(map(Sizes(self.space).of_data, messages)))
+
     def _download(self, index: int) -> None:
         own, unshared = self.servers[index], self.unshared[index]
         own.memory, own.policy, unshared.policy = self.hub.memory, self.hub.policy, self.hub.policy
@@ -91,4 +95,4 @@ class SharingTeam(LiveTeam):
         self.hub.learn("all", self.hub.memory.pack([upload for upload in uploads if upload]))
         for index, upload in enumerate(uploads):
             self._download(index)
-            self.traffic.count(upload, self.hub.memory.data)
+            self._count(upload, self.hub.memory.data)

@@ -1,5 +1,6 @@
 """How data are kept: as rows, as counts of rows, or as sums."""
 
+import copy
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,54 +9,94 @@ from typing import Self, cast
 import numpy as np
 
 from fedgym.agents.federation.link import Site
-from fedgym.agents.fitted.data import Data, Moments, Transitions, concatenated
+from fedgym.agents.fitted.data import Data, Moments, Tally, Transitions, concatenated
 from fedgym.agents.fitted.layout import Scaling
-from fedgym.agents.fitted.policy import Stage
+from fedgym.agents.fitted.policy import Policy, Stage
 from fedgym.agents.fitted.regression import OnRows, OnSums, Regression
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.least_squares import gram_of
 from fedgym.core.checks import Array
+from fedgym.core.outliers import tame
 
 DRIFT = 0.1  # a scaling is kept until the data have moved this far from it
+LOOSE_PARTS = 256  # uploads that wait to be merged, if no fit needs them sooner
+SUMMED_AT_ONCE = 4096  # rows
+RECENT = 256  # rows by which a new one is judged wild
 
 
 class Memory(ABC):
-    """All that a server has been sent. Adding gives a new memory, so a failure changes nothing."""
+    """All that a server has been sent. Adding gives a new memory, so a failure changes nothing.
 
-    saved = ("data",)
+    Attributes:
+        fresh: What was added last.
+    """
+
+    saved: tuple[str, ...] = ("data",)
 
     def __init__(self, space: FunctionSpace, data: Data | None = None) -> None:
         self.space, self.data = space, data
+        self.fresh: Data | None = None
 
     @abstractmethod
     def pack(self, parts: Sequence[Data]) -> Data:
         """The union of `parts`, in the form that is smallest to send."""
 
     @abstractmethod
-    def by_step(self) -> list[Self]:
-        """The part that each step of an episode learns from."""
-
-    @abstractmethod
-    def regression(self, scaling: Scaling | None, settled: Stage | None = None) -> Regression: ...
+    def regression(self, draft: Policy, settled: Stage | None = None) -> Regression: ...
 
     def add(self, site: Site, *uploads: Data) -> Self:
-        return type(self)(self.space, self._with(uploads))
+        other = copy.copy(self)
+        other._parts = [*([self.data] if len(self._parts) > LOOSE_PARTS else self._parts), *uploads]  # type: ignore[list-item]
+        other.fresh, other._merged = uploads[0] if len(uploads) == 1 else None, False
+        tallies = [Tally.of(each, self.space.layout.n_actions) for each in uploads]
+        other._tally = functools.reduce(
+            Tally.plus, [self.tally, *tallies] if self._parts else tallies
+        )
+        return other
 
-    def scaling(self, last: Scaling | None) -> Scaling | None:
-        """The units in which to fit what it holds."""
-        return last
+    @property
+    def data(self) -> Data | None:
+        if not self._merged:
+            self._parts, self._merged = [self._merge(self._parts)], True
+        return self._parts[0] if self._parts else None
+
+    @data.setter
+    def data(self, data: Data | None) -> None:
+        self._parts: list[Data] = [] if data is None else [data]
+        self._merged, self._tally = True, cast(Tally | None, None)
+
+    @property
+    def tally(self) -> Tally:
+        """Of a memory that holds something."""
+        self._tally = self._tally or Tally.of(cast(Data, self.data), self.space.layout.n_actions)
+        return self._tally
 
     @property
     def samples(self) -> int:
-        return 0 if self.data is None else self.data.samples
+        return self.tally.samples if self._parts else 0
+
+    @property
+    def reward_range(self) -> Array:
+        return self.tally.reward_range if self._parts else np.zeros(2)
 
     @property
     def rows(self) -> Transitions:
         """Every memory has them but a bandit's sums."""
         return cast(Transitions, self.data)
 
-    def _with(self, uploads: Sequence[Data]) -> Data:
-        return self.pack(uploads if self.data is None else [self.data, *uploads])
+    def by_step(self) -> list["Memory"]:
+        """The part of an MDP's rows that each step of an episode learns from."""
+        return [Rows(self.space, own) for own in self.rows.by_step(self.space.n_stages)]
+
+    def scaling(self, last: Scaling | None) -> Scaling | None:
+        """The units in which to fit what it holds."""
+        return last
+
+    def sums(self, scaling: Scaling | None) -> Moments:
+        return summed(self.space, cast(Data, self.data), scaling)
+
+    def _merge(self, parts: Sequence[Data]) -> Data:
+        return self.pack(parts)
 
 
 class Rows(Memory):
@@ -64,11 +105,8 @@ class Rows(Memory):
     def pack(self, parts: Sequence[Data]) -> Transitions:
         return concatenated(cast(Sequence[Transitions], parts))
 
-    def by_step(self) -> list[Self]:
-        return [type(self)(self.space, own) for own in self.rows.by_step(self.space.n_stages)]
-
-    def regression(self, scaling: Scaling | None, settled: Stage | None = None) -> Regression:
-        return OnRows(self.space, self.rows, scaling, settled)
+    def regression(self, draft: Policy, settled: Stage | None = None) -> Regression:
+        return OnRows(self.space, self.rows, draft, settled)
 
     def scaling(self, last: Scaling | None) -> Scaling | None:
         if last is None or not self.space.rescales:
@@ -87,45 +125,104 @@ class Counts(Rows):
         return super().pack(parts).merged(layout.n_states or 0, layout.n_actions)
 
 
+class Rescalable(Rows):
+    """A least-squares bandit's rows, which are summed anew only when their scaling changes."""
+
+    _summed: tuple[Scaling | None, int, Moments] | None = None  # and of how many rows
+
+    def regression(self, draft: Policy, settled: Stage | None = None) -> Regression:
+        return OnSums(self.space, self.sums(draft.scaling), draft.offset, settled)
+
+    def sums(self, scaling: Scaling | None) -> Moments:
+        done, parts, rows = 0, [], self.rows
+        if self._summed and self._summed[0] is scaling:
+            _, done, *parts = self._summed
+        if done < len(rows.step):
+            parts.append(summed(self.space, rows[done:], scaling))
+        self._summed = scaling, len(rows.step), Moments.total(parts)
+        return self._summed[2]
+
+
 class Sums(Memory):
     """For a bandit with a least-squares class: Σ φφᵀ and Σ φr, whose size never grows."""
 
     def pack(self, parts: Sequence[Data]) -> Data:
         space = self.space
+        if all(isinstance(part, Transitions) for part in parts):
+            rows = concatenated(cast(Sequence[Transitions], parts))
+            if rows.played.size <= space.layout.heads * space.n_features**2:
+                return rows
+        return self._merge(parts)
+
+    def regression(self, draft: Policy, settled: Stage | None = None) -> Regression:
+        return OnSums(self.space, self.sums(draft.scaling), draft.offset, settled)
+
+    def _merge(self, parts: Sequence[Data]) -> Moments:
         sums = [part for part in parts if isinstance(part, Moments)]
         if listed := [part for part in parts if isinstance(part, Transitions)]:
-            rows = concatenated(listed)
-            if not sums and rows.played.size <= space.layout.heads * space.n_features**2:
-                return rows
-            sums.append(summed(space, rows))
+            sums.append(summed(self.space, concatenated(listed), self.space.first_scaling))
         return Moments.total(sums)
 
+
+class Screened(Sums):
+    """Sums of inputs whose units are unknown, so that a wild one can only be told from others.
+
+    Clients send rows. One that is far from the recent ones is counted, and teaches nothing.
+    """
+
+    saved = ("recent",)
+    recent: Transitions | None = None
+
+    def pack(self, parts: Sequence[Data]) -> Data:
+        if any(isinstance(part, Moments) for part in parts):
+            return self._merge(parts)
+        return concatenated(cast(Sequence[Transitions], parts))
+
     def add(self, site: Site, *uploads: Data) -> Self:
-        return type(self)(self.space, summed(self.space, self._with(uploads)))
-
-    def by_step(self) -> list[Self]:
-        return [self]
-
-    def regression(self, scaling: Scaling | None, settled: Stage | None = None) -> Regression:
-        return OnSums(self.space, cast(Moments, self.data), settled)
+        if not isinstance(new := self.pack(uploads), Transitions):
+            return super().add(site, new)
+        window = concatenated([self.recent, new] if self.recent else [new])
+        kept = tame(window.played).all(axis=1)
+        # The first rows came with too few others to be judged by.
+        again = window.samples == self.samples + new.samples and not kept.all()
+        rows, start = (window, type(self)(self.space)) if again else (new, self)
+        kept = kept[len(kept) - len(rows.step) :]
+        other = Sums.add(start, site, rows if kept.all() else summed(self.space, rows, None, kept))
+        other.recent, other.fresh = window[-RECENT:], None if again else other.fresh
+        return other
 
 
 def empty_memory(space: FunctionSpace) -> Memory:
     """The smallest kind that loses nothing."""
-    return (Sums if space.sums_up else Counts if space.layout.n_states else Rows)(space)
+    if space.sums_up:
+        return (Screened if space.relative else Sums)(space)
+    if space.layout.n_states:
+        return Counts(space)
+    return (Rescalable if space.bandit and space.functions.learns_from_sums else Rows)(space)
 
 
-def summed(space: FunctionSpace, data: Data) -> Moments:
+def summed(
+    space: FunctionSpace, data: Data, scaling: Scaling | None, kept: Array | None = None
+) -> Moments:
+    """The features of a row that is not `kept` count as 0."""
     if isinstance(data, Moments):
         return data
-    features = space.features(space.layout.inputs_of(data.played, data.action), space.first_scaling)
-    grams, moments, counts = [], [], []
+    if len(data.step) > SUMMED_AT_ONCE:
+        parts = (slice(at, at + SUMMED_AT_ONCE) for at in range(0, len(data.step), SUMMED_AT_ONCE))
+        sums = (summed(space, data[p], scaling, None if kept is None else kept[p]) for p in parts)
+        return functools.reduce(lambda *pair: Moments.total(pair), sums)
+    features = space.features(space.layout.inputs_of(data.played, data.action), scaling)
+    features = features if kept is None else features * kept[:, None]
+    grams, moments, counts, totals = [], [], [], []
     for rows in space.by_head(data.action):
         own, count = features[rows], data.count[rows]
         grams.append(gram_of(own, count) if len(own) else _no_gram(space.n_features))
         moments.append(data.reward[rows] @ own)
         counts.append(count.sum())
-    return Moments(data.reward_range, tuple(grams), tuple(moments), np.array(counts))
+        totals.append(count @ own)
+    *_, plays, powers = Tally.of(data, space.layout.n_actions)
+    sums = tuple(grams), tuple(moments), np.array(counts), np.array(totals)
+    return Moments(data.reward_range, *sums, plays, powers)
 
 
 @functools.cache

@@ -63,7 +63,8 @@ class Outbox:
 
     def ask(self) -> None:
         """Queue a request for the policy, with no data."""
-        self.sealed.append(Upload("", None))
+        if not self.sealed or self.sealed[-1].data:
+            self.sealed.append(Upload("", None))
 
     def acknowledge(self, download: Policy) -> None:
         """The server holds the first upload."""

@@ -1,17 +1,21 @@
 """The settings with which a server plans."""
 
+import math
 from collections.abc import Callable
-
-import numpy as np
+from dataclasses import replace
 
 from fedgym.agents.exploration import Exploration
+from fedgym.agents.fitted import rewards
+from fedgym.agents.fitted.fitted_q import fitted_q_learning
 from fedgym.agents.fitted.memory import Memory, empty_memory
-from fedgym.agents.fitted.planning import backward_pass, value_iteration
+from fedgym.agents.fitted.planning import backward_pass, refit_bandit, value_iteration
 from fedgym.agents.fitted.policy import Policy, Stage
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.base import Constant
 from fedgym.core import checks
-from fedgym.core.checks import Array
+
+GROWTH = 1.05  # of the data, after which their units are looked at again
+FEW_SAMPLES = 10_000  # up to here a scaling is looked at every time
 
 
 class Planner:
@@ -20,6 +24,7 @@ class Planner:
     Args:
         beta: A number, a function of the sample count, or None for the default times the size
             of the rewards.
+        adapts: Whether that default may grow, so that no arm is given up for good.
     """
 
     saved = ("default_beta",)
@@ -30,51 +35,69 @@ class Planner:
         exploration: Exploration,
         beta: float | Callable[[int], float] | None,
         discount: float | None,
+        adapts: bool,
     ) -> None:
         self.space, self.exploration, self.beta, self.discount = space, exploration, beta, discount
-        self.default_beta = exploration.default_beta(space.functions.defaults().beta)
+        self.adapts, self.defaults = adapts, space.functions.defaults()
+        self.fits_intercept = rewards.needs_intercept(space)
+        self.default_beta = exploration.default_beta(self.defaults.beta)
         self.first_policy = self._before_any_data()
 
     def plan(self, memory: Memory, last: Policy) -> Policy:
         """The policy for `memory`, which holds all that `last` was fitted to."""
-        draft = Policy((), self._beta(memory), memory.scaling(last.scaling), last.version + 1)
-        given = memory, self.exploration, last, draft, self._reward_range(memory)
-        if self.discount is None:
-            stages = backward_pass(*given)
+        draft, reckoned = self._draft(memory, last)
+        given = memory, self.exploration, last, draft
+        if self.space.bandit:
+            stages: tuple[Stage, ...] = refit_bandit(memory, last, draft)
+        elif self.discount is None:
+            stages = backward_pass(*given, reckoned.bounds)
+        elif self.space.functions.plans:
+            stages = fitted_q_learning(*given, reckoned.size, self.discount)
         else:
-            stages = value_iteration(*given, self.discount)
-        return Policy(stages, draft.beta, draft.scaling, draft.version)
+            stages = value_iteration(*given, reckoned.bounds, self.discount)
+        return replace(draft, stages=stages)
+
+    def steps_to_come(self, step: int) -> float:
+        return self.space.n_stages - step if self.discount is None else 1 / (1 - self.discount)
+
+    def _draft(self, memory: Memory, last: Policy) -> tuple[Policy, rewards.Rewards]:
+        """The next policy's β and units. A bandit whose units stay need not be fitted anew."""
+        space, version = self.space, last.version + 1
+        before = sum(sum(stage.samples) for stage in last.stages)
+        grown = not before or int(math.log(before, GROWTH)) < int(math.log(memory.samples, GROWTH))
+        scaling = memory.scaling(last.scaling) if grown or before < FEW_SAMPLES else last.scaling
+        if not self.fits_intercept:
+            offset = rewards.origin(memory, self.discount) or None
+        else:
+            offset = (rewards.intercept(memory, scaling) or None) if grown else last.offset
+        same = space.bandit and scaling is last.scaling and offset == last.offset
+        same = same and not (space.relative and (grown or not memory.fresh))
+        reckoned = rewards.reckon(memory, offset or 0, self.discount, self.adapts)
+        since = (last.since or last.version) if same and before else version
+        return Policy(
+            (), self._beta(memory, reckoned.size), scaling, version, offset, since
+        ), reckoned
 
     def _before_any_data(self) -> Policy:
         """Line 3: the largest value there can be, and the width of no data."""
         space, nothing = self.space, empty_memory(self.space)
-        heads, top = space.layout.heads, float(self._reward_range(nothing)[1])
-        to_come = (
-            range(space.n_stages, 0, -1) if self.discount is None else [1 / (1 - self.discount)]
-        )
+        heads, (bounds, size) = space.layout.heads, rewards.reckon(nothing, 0, self.discount, False)
         stages = tuple(
-            Stage((Constant(top * steps),) * heads, (space.no_width,) * heads, (0.0,) * heads)
-            for steps in to_come
+            Stage(
+                (Constant(float(bounds[1]) * self.steps_to_come(step)),) * heads,
+                (space.no_width,) * heads,
+                (0.0,) * heads,
+            )
+            for step in range(space.n_stages)
         )
-        return Policy(stages, self._beta(nothing), space.first_scaling, version=0)
+        return Policy(stages, self._beta(nothing, size), space.first_scaling, version=0)
 
-    def _reward_range(self, memory: Memory) -> Array:
-        """It includes 0, since episodes end. Before any other reward is seen, it hopes for 1."""
-        seen = (0, 0) if memory.data is None else memory.data.reward_range
-        low, high = self.space.layout.task.reward_range or seen
-        return np.array([0.0, 1.0] if low == high == 0 else [min(low, 0), max(high, 0)])
-
-    def _beta(self, memory: Memory) -> float:
-        if self.beta is None:
-            return self.default_beta * self._reward_size(memory)
-        return checks.number(
-            "beta", self.beta(memory.samples) if callable(self.beta) else self.beta
-        )
-
-    def _reward_size(self, memory: Memory) -> float:
-        if self.discount is None or self.space.layout.task.reward_range or memory.data is None:
-            return float(np.abs(self._reward_range(memory)).max())
-        # A bonus is paid at every step. Sized by a rare prize, it would make idling pay best.
-        rows = memory.rows
-        paid = np.abs(rows.reward / rows.count)[rows.reward != 0]
-        return float(np.median(paid)) if len(paid) else 1.0
+    def _beta(self, memory: Memory, size: float) -> float:
+        if self.beta is not None:
+            beta = self.beta(memory.samples) if callable(self.beta) else self.beta
+            return checks.number("beta", beta)
+        if self.adapts and self.space.bandit and memory.samples:
+            needed = rewards.confidence(memory, size) / self.defaults.inflation
+            if needed > self.defaults.beta:
+                return self.exploration.default_beta(needed) * size
+        return self.default_beta * size

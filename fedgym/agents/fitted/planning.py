@@ -9,23 +9,32 @@ import numpy as np
 from fedgym.agents.exploration.base import Exploration, backed_up
 from fedgym.agents.fitted.memory import Memory
 from fedgym.agents.fitted.policy import Policy, Stage
+from fedgym.agents.fitted.recursive import updated
 from fedgym.agents.fitted.scores import Scores
 from fedgym.core.checks import Array
 from fedgym.core.types import Reals
 
 
+def refit_bandit(memory: Memory, last: Policy, draft: Policy) -> tuple[Stage]:
+    """f = fit(r) (eq. 5). Its targets never change, so only heads with new data have to."""
+    settled = None if draft.since == draft.version else last.stages[0]
+    if settled:
+        settled = updated(memory.space, settled, memory.fresh, draft)
+        if sum(settled.samples) == memory.samples:
+            return (settled,)
+    return (memory.regression(draft, settled).fit(0.0, settled or last.stages[0]),)
+
+
 def backward_pass(
     memory: Memory, exploration: Exploration, last: Policy, draft: Policy, rewards: Array
 ) -> tuple[Stage, ...]:
-    """Q_h = fit(r + V_{h+1}) for h = H … 1, with V_{H+1} = 0 (eq. 9). A bandit has H = 1 (eq. 5).
+    """Q_h = fit(r + V_{h+1}) for h = H … 1, with V_{H+1} = 0 (eq. 9).
 
     Args:
-        rewards: The least and the greatest reward, which bound V.
+        rewards: The least and the greatest reward, less the offset. They bound V.
     """
     space, held = memory.space, memory.by_step()
     horizon = len(held)
-    # A bandit's targets never change, so neither does a fit that has no new data.
-    settled = last.stages[0] if space.bandit and draft.scaling is last.scaling else None
     stages: list[Stage] = []
     for h in reversed(range(horizon)):
         future: Reals = 0.0
@@ -33,7 +42,7 @@ def backward_pass(
             ahead = NextStates(held[h])
             q = backed_up(exploration, Scores(space, draft, h + 1, ahead.states, stages[-1]))
             future = ahead.value(q, rewards * (horizon - h - 1))
-        stages.append(held[h].regression(draft.scaling, settled).fit(future, last.stages[h]))
+        stages.append(held[h].regression(draft).fit(future, last.stages[h]))
     return tuple(reversed(stages))
 
 
@@ -46,11 +55,13 @@ def value_iteration(
     discount: float,
 ) -> tuple[Stage]:
     """Q ← fit(r + γV), a fixed number of times from the last Q."""
-    space, regression, ahead = memory.space, memory.regression(draft.scaling), NextStates(memory)
+    space, regression, ahead = memory.space, memory.regression(draft), NextStates(memory)
     stage = Stage(last.stages[0].fits, regression.widths, regression.samples)
     scores, bounds = Scores(space, draft, 0, ahead.states, stage), rewards * (1 / (1 - discount))
     if draft.scaling is not last.scaling:  # the last fits read inputs in their own units
         scores.values = Scores(space, last, 0, ahead.states).values
+    if draft.offset != last.offset:
+        scores.values = scores.values + ((last.offset or 0) - (draft.offset or 0)) / (1 - discount)
     for sweep in range(space.functions.sweeps):
         if sweep:
             scores.values = space.values(stage.fits, scores.features)

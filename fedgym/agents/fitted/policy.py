@@ -32,3 +32,5 @@ class Policy(Record):
     beta: float
     scaling: Scaling | None
     version: int  # how many uploads it rests on
+    offset: float | None = None  # the fits are of rewards less this
+    since: int | None = None  # from this version on, a head has changed only with new data

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from fedgym.agents.federation.link import Counted, Direct, Link
+from fedgym.agents.federation.link import Direct, Link
 from fedgym.agents.fitted.data import Data
 from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.server import Server
@@ -63,7 +63,7 @@ class Pooled(Team):
         self.trigger = WidthTrigger(0.0)
 
     def _link(self, index: int) -> Link[Data, Policy]:
-        return Counted(Direct(self.server, index), self.traffic)
+        return self._counted(Direct(self.server, index))
 
     def _act(self, index: int, x: Array, legal: Array | None) -> int:
         self.clients[index].policy = self._next_policy(index)

@@ -6,13 +6,13 @@ from typing import cast
 
 import numpy as np
 
-from fedgym.agents.fitted.data import Moments, Transitions, run_starts
-from fedgym.agents.fitted.layout import Scaling
-from fedgym.agents.fitted.policy import Stage
+from fedgym.agents.fitted.data import Moments, Selection, Transitions, run_starts
+from fedgym.agents.fitted.policy import Policy, Stage
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions import LeastSquares
 from fedgym.agents.functions.base import Constant, Model, Oracle
 from fedgym.core.checks import Array
+from fedgym.core.outliers import tame
 from fedgym.core.types import Reals
 
 
@@ -54,25 +54,40 @@ class Regression(ABC):
 
 class OnRows(Regression):
     def __init__(
-        self,
-        space: FunctionSpace,
-        rows: Transitions,
-        scaling: Scaling | None,
-        settled: Stage | None,
+        self, space: FunctionSpace, rows: Transitions, draft: Policy, settled: Stage | None
     ) -> None:
-        self.scaling, self.reward, self.starts = scaling, rows.reward, None
+        self.space, self.functions, self.scaling, self.starts = (
+            space,
+            space.functions,
+            draft.scaling,
+            None,
+        )
+        self.reward = rows.reward - draft.offset * rows.count if draft.offset else rows.reward
         self.played, self.action, self.count = rows.played, rows.action, rows.count
         if space.layout.n_states and len(rows.step):  # a pair's rows differ only in their targets
             self.starts = run_starts(rows.played * space.layout.n_actions + rows.action)
             self.played, self.action = rows.played[self.starts], rows.action[self.starts]
             self.count = np.add.reduceat(rows.count, self.starts)
         self.heads = space.by_head(self.action)
+        self.screened: Array | None = None
+        if space.relative and len(rows.step):
+            self.screened = self._features(slice(None))
+            self.screened = (
+                self.screened * tame(self.played).reshape(len(self.count), -1).all(axis=1)[:, None]
+            )
+            means = (np.average(self.screened**k, axis=0, weights=self.count) for k in (1, 2))
+            self.functions = space.functions_for(*means)
         super().__init__(space, [float(self.count[own].sum()) for own in self.heads], settled)
 
+    def _features(self, rows: Selection) -> Array:
+        if self.screened is not None:
+            return self.screened[rows]
+        inputs = self.space.layout.inputs_of(self.played[rows], self.action[rows])
+        return self.space.features(inputs, self.scaling)
+
     def _oracle(self, head: int) -> tuple[Oracle, Model]:
-        space, own = self.space, self.heads[head]
-        inputs = space.layout.inputs_of(self.played[own], self.action[own])
-        return space.functions.oracle(space.features(inputs, self.scaling), self.count[own])
+        own = self.heads[head]
+        return self.functions.oracle(self._features(own), self.count[own])
 
     def _targets(self, future: Reals) -> Sequence[Array]:
         totals = self.reward + future
@@ -85,13 +100,39 @@ class OnRows(Regression):
 class OnSums(Regression):
     """Only a bandit keeps sums, so there is no future to add."""
 
-    def __init__(self, space: FunctionSpace, sums: Moments, settled: Stage | None) -> None:
-        self.sums = sums
+    def __init__(
+        self, space: FunctionSpace, sums: Moments, offset: float | None, settled: Stage | None
+    ) -> None:
+        self.sums, self.offset, functions = sums, offset, space.functions
+        if space.relative:
+            squares = np.sum([gram.diagonal() for gram in sums.grams], axis=0) / sums.samples
+            means = 0 * squares if sums.totals is None else sums.totals.sum(axis=0) / sums.samples
+            functions = space.functions_for(means, squares)
+        self.solver = cast(LeastSquares, functions).solver
         super().__init__(space, sums.count.tolist(), settled)
 
+    def intercept(self) -> float:
+        """The c of the fit c + θ·φ, if c has no ridge and is shared by the heads."""
+        sums = self.sums
+        assert sums.totals is not None
+        assert sums.powers is not None
+        rewards, ones = sums.powers[0], sums.count.sum()  # what θ cannot explain of each
+        for head in sums.count.nonzero()[0]:
+            like_one = self.oracles[head](sums.totals[head], None).theta
+            rewards, ones = (
+                rewards - like_one @ sums.moments[head],
+                ones - like_one @ sums.totals[head],
+            )
+        mean = sums.powers[0] / sums.samples
+        return float(
+            np.clip(rewards / ones if ones > 1e-9 * sums.samples else mean, *sums.reward_range)
+        )
+
     def _oracle(self, head: int) -> tuple[Oracle, Model]:
-        solve, width = cast(LeastSquares, self.space.functions).solver(self.sums.grams[head])
+        solve, width = self.solver(self.sums.grams[head])
         return (lambda moment, _: solve(moment)), width
 
     def _targets(self, future: Reals) -> Sequence[Array]:
-        return self.sums.moments
+        if not self.offset or self.sums.totals is None:
+            return self.sums.moments
+        return list(self.sums.moments - self.offset * self.sums.totals)

@@ -42,7 +42,7 @@ class Server:
         other.held, other.log = dict(self.held), list(self.log)
         return other
 
-    def reply(self, site: Site, held_version: int) -> Policy:
+    def reply(self, site: Site, held: Policy) -> Policy:
         return self.policy
 
     def learn(self, site: Site, data: Data) -> None:

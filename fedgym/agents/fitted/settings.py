@@ -10,9 +10,12 @@ from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.fitted.theory import theory_alpha, theory_beta
 from fedgym.agents.functions import FunctionsLike, Kernel, Tabular, resolve
 from fedgym.agents.functions.base import Domain
+from fedgym.agents.functions.q_network import for_control
 from fedgym.core import checks
 from fedgym.core.observations import Encoder
 from fedgym.core.task import Task
+
+MAX_HORIZON = 10_000
 
 Alpha = float | str | None
 Beta = float | str | Callable[[int], float] | None
@@ -31,6 +34,12 @@ class Settings:
     total_episodes: int | None = None
     delta: float = 0.05
     noise: float = 1.0
+    defaults: int = 2  # see `Domain`
+
+    @property
+    def adapts(self) -> bool:
+        """Whether what was left open follows the data. The theorems are for fixed settings."""
+        return self.defaults > 1 and not isinstance(self.beta, str)
 
     def discount_on(self, task: Task, rounds: bool) -> float | None:
         """`rounds` says that every step is a round of its own."""
@@ -53,12 +62,22 @@ class Settings:
         discount = self.discount_on(task, rounds)
         bandit = discount is None and (rounds or task.horizon == 1)
         n_stages = 1 if bandit or discount is not None else task.horizon or 1
+        if n_stages > MAX_HORIZON:
+            raise ValueError(
+                f"episodes of {n_stages:,} steps would each need a Q of their own, and the limit "
+                f"is {MAX_HORIZON:,}: pass discount=, such as 0.99, for one Q that serves all steps"
+            )
         functions = resolve(self.functions)
         layout = layout_for(encoder, functions, bandit)
         one_label = type(layout) is Contexts and len(layout.sizes) == 1 and layout.n_states
         if one_label and isinstance(functions, Kernel) and functions.is_stock:
             functions = Tabular()  # no state is nearer than another, so the kernel is a table
             layout = layout_for(encoder, functions, bandit)
+        if self.defaults > 1 and discount is not None and type(layout) is Contexts:
+            functions = for_control(functions)
+        adapts, known = self.adapts and self.ridge is None, task.reward_range
+        if adapts and functions.shifts and known and not known[0] <= 0 <= known[1]:
+            known = None  # the class is shown rewards less an offset
         domain = Domain(
             dim=layout.dim,
             heads=layout.heads,
@@ -67,13 +86,14 @@ class Settings:
             n_pairs=(layout.n_states or 0) * task.n_actions,
             horizon=n_stages if discount is None else 1 / (1 - discount),
             discounted=discount is not None,
-            reward_range=task.reward_range,
+            reward_range=known,
             n_agents=n_agents,
             seed=seed,
             input_norm=1.0 if functions.unitless else task.input_norm or 1.0,
+            defaults=self.defaults,
         )
         ridge = None if ridge is None else checks.number("ridge", ridge, ends="()")
-        return FunctionSpace(functions.bound_to(domain, ridge), layout, n_stages, bandit)
+        return FunctionSpace(functions.bound_to(domain, ridge), layout, n_stages, bandit, adapts)
 
     def alpha_on(self, space: FunctionSpace) -> float:
         if self.alpha is None:

@@ -11,6 +11,7 @@ from fedgym.agents.functions.base import Constant, Fit, Model
 from fedgym.core.checks import Array
 
 MAX_MODEL_BYTES = 2**31
+UNSEEN = 1e-36  # the unit of a feature that has only been 0: any other value is news
 TABLE_ENTRIES = 2**17  # up to here, scoring all states once beats scoring each as it comes
 
 
@@ -21,11 +22,16 @@ class FunctionSpace:
         n_stages: How many Q functions a policy holds: H, or 1.
         bandit: Whether rewards are all there is to learn, with no next states.
         rescales: Whether the units of inputs must be learnt from data.
+        relative: Whether the ridge follows the units of the features, and wild rows are left out.
+        centres: Whether rewards are learnt less an offset.
         sums_up: Whether data can be kept as `Moments`.
         tabulates: Whether states are so few that a policy scores them all at once.
     """
 
-    def __init__(self, functions: FunctionClass, layout: Layout, n_stages: int, bandit: bool):
+    def __init__(
+        self, functions: FunctionClass, layout: Layout, n_stages: int, bandit: bool, adapts: bool
+    ) -> None:
+        """It `adapts` to the units of the data, unless the user has fixed them with a ridge."""
         self.functions, self.layout = functions, layout
         self.n_stages, self.bandit = n_stages, bandit
         size = 8 * n_stages * layout.heads * functions.model_size()
@@ -39,6 +45,9 @@ class FunctionSpace:
         self.n_features = functions.n_features()
         self.entries_per_state = layout.n_actions * self.n_features
         self.rescales = functions.unitless and not layout.task.input_norm
+        no_units = functions.unitless or layout.task.input_norm or not layout.measured.any()
+        self.relative = adapts and functions.takes_units and not no_units
+        self.centres = adapts and functions.shifts
         blank = np.zeros((0, layout.dim)), np.zeros(0)
         self.first_scaling = layout.scaling(*blank) if functions.unitless else None
         self.sums_up = (
@@ -46,10 +55,18 @@ class FunctionSpace:
         )
         self.tabulates = 0 < (layout.n_states or 0) * self.entries_per_state <= TABLE_ENTRIES
         origin = layout.inputs(layout.states(np.zeros((1, layout.first + len(layout.sizes)))))
-        self.no_width = functions.width(self.features(origin, self.first_scaling)[:0], np.zeros(0))
+        nothing = self.features(origin, self.first_scaling)[:0], np.zeros(0)
+        self.no_width = (functions.in_units(UNSEEN) if self.relative else functions).width(*nothing)
 
     def features(self, inputs: Array, scaling: Scaling | None) -> Array:
         return self.functions.features(inputs if scaling is None else scaling(inputs))
+
+    def functions_for(self, means: Array, mean_squares: Array) -> FunctionClass:
+        """The class as if these features, of which there are D, had been scaled to a variance 1/D."""
+        variances = mean_squares - means**2
+        varies = variances > 1e-12 * mean_squares
+        units = np.where(varies, self.n_features * variances, mean_squares)
+        return self.functions.in_units(np.where(units > 0, units, UNSEEN))
 
     def values(self, fits: Sequence[Fit], features: Array) -> Array:
         if len(fits) == 1:

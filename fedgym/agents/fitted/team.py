@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
@@ -10,7 +11,7 @@ import numpy as np
 from fedgym.agents import exploration, state
 from fedgym.agents.base import Agent, Step
 from fedgym.agents.exploration.base import chances, exploited
-from fedgym.agents.federation.link import Link
+from fedgym.agents.federation.link import Counted, Link
 from fedgym.agents.fitted.client import Client
 from fedgym.agents.fitted.data import Data
 from fedgym.agents.fitted.planner import Planner
@@ -18,6 +19,7 @@ from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.scores import Scores
 from fedgym.agents.fitted.server import Server
 from fedgym.agents.fitted.settings import Settings
+from fedgym.agents.fitted.sizes import Sizes
 from fedgym.agents.fitted.triggers import Trigger
 from fedgym.core import checks
 from fedgym.core.checks import Array
@@ -49,6 +51,7 @@ class Team(Agent):
     def __init__(self, env: Problem, n_agents: int, seed: int | None, settings: Settings) -> None:
         super().__init__(env, n_agents, seed)
         ridge = cast(float | None, self.settled.get("ridge", settings.ridge))
+        settings = replace(settings, defaults=self._settle("defaults", settings.defaults))
         self.discount = settings.discount_on(self.task, self.bandit)
         self.space = settings.space_on(self.encoder, self.bandit, self.n_agents, self.seed, ridge)
         self.functions, self.looks_ahead = self.space.functions, not self.space.bandit
@@ -61,7 +64,7 @@ class Team(Agent):
             self.planned_episodes = settings.total_episodes
         elif isinstance(beta, int | float):
             beta = self._settle("beta", beta)
-        self.planner = Planner(self.space, self.exploration, beta, self.discount)
+        self.planner = Planner(self.space, self.exploration, beta, self.discount, settings.adapts)
         self._start = None if self.functions.portable else state.own_copy(self._state_of_parts())
 
     @abstractmethod
@@ -90,6 +93,9 @@ class Team(Agent):
         held = sum(server.samples for server in self.servers)
         return held + sum(client.outbox.samples for client in self.clients)
 
+    def _counted(self, link: Link[Data, Policy]) -> Link[Data, Policy]:
+        return Counted(link, self.traffic, Sizes(self.space).of_exchange)
+
     def new_client(self, link: Link[Data, Policy], seed: int, index: int) -> Client:
         return Client(self.planner, self.trigger, link, generator(seed, "ties", index))
 
@@ -101,13 +107,15 @@ class Team(Agent):
         They are the server's, or those that `agent` holds. `step` counts from 0, and is needed
         only where observations do not show it.
         """
+        obs = self.encoder.understood(obs)
         batch = self.encoder.batch_shape(obs)
         x = np.atleast_2d(self.encoder.encode(obs, batch))
         steps = np.full(len(x), checks.integer("step", step, low=0))
         policy = self._policy(None if agent is None else self[agent].index)
         values, widths = np.empty((2, len(x), self.task.n_actions))
         for rows, scores in self._scores(policy, x, steps):
-            values[rows], widths[rows] = scores.values, scores.widths
+            offset = (policy.offset or 0) * self.planner.steps_to_come(scores.step)
+            values[rows], widths[rows] = scores.values + offset, scores.widths
         return values.reshape(*batch, -1), widths.reshape(*batch, -1)
 
     def join(self, index: int) -> None:

@@ -14,6 +14,7 @@ from fedgym.agents.fitted.memory import summed
 from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.least_squares import Ellipsoid
+from fedgym.agents.functions.shrunk import folded
 from fedgym.agents.state import own_copy
 from fedgym.core.checks import Array
 from fedgym.core.shortcuts import holds
@@ -106,7 +107,7 @@ def log_ratios(space: FunctionSpace, policy: Policy, data: Data) -> Array:
     parts = [data] if isinstance(data, Moments) else data.by_step(space.n_stages)
     ratios = np.zeros(space.n_stages)
     for step, stage in enumerate(policy.stages):
-        sums = summed(space, parts[step])
+        sums = summed(space, parts[step], policy.scaling)
         for head in sums.count.nonzero()[0]:
-            ratios[step] += cast(Ellipsoid, stage.widths[head]).log_ratio(sums.grams[head])
+            ratios[step] += cast(Ellipsoid, folded(stage.widths[head])).log_ratio(sums.grams[head])
     return ratios

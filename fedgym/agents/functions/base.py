@@ -34,12 +34,14 @@ class Domain(NamedTuple):
     n_agents: int = 1
     seed: int = 0
     input_norm: float = 1.0  # the typical length of an input, where the task states one
+    defaults: int = 2  # which release's: stored teams go on with those that they began with
 
 
 class Defaults(NamedTuple):
     alpha: float
     beta: float  # for rewards of size 1
     ridge: float
+    inflation: float = 1.0  # of its width, over that of a linear class
 
 
 class FunctionClass(ABC):
@@ -55,6 +57,9 @@ class FunctionClass(ABC):
         unitless: Whether inputs are first brought to a length of about 1.
         portable: Whether fits and widths are storable records, which files and networks carry.
         learns_from_sums: Whether Σ φφᵀ and Σ φy are all that it needs of the data.
+        shifts: Whether it learns as well from rewards less a constant.
+        takes_units: Whether `in_units` is of use: its ridge is a penalty on each feature's weight.
+        plans: Whether, under a discount, fitted Q-learning trains it in place of `fit`.
         sweeps: Steps of value iteration per exchange, under a discount.
         shortcuts: Each is true only of the methods listed with it, so a subclass that overrides
             one of those does not inherit it.
@@ -64,6 +69,10 @@ class FunctionClass(ABC):
     unitless = False
     portable = False
     learns_from_sums = False
+    shifts = False
+    takes_units = False
+    plans = False
+    units: float | Array = 1.0
     sweeps = 3
     shortcuts: ClassVar[dict[str, tuple[str, ...]]] = {
         "oracle": ("fit",),
@@ -71,6 +80,8 @@ class FunctionClass(ABC):
         "portable": ("fit", "width", "solver"),
         "learns_from_sums": ("fit", "width"),
         "n_features": ("features",),
+        "shifts": ("fit", "solver"),
+        "takes_units": ("fit", "width", "solver"),
     }
     saved: tuple[str, ...] = ()
     domain: Domain
@@ -108,6 +119,12 @@ class FunctionClass(ABC):
         bound.prepare()
         bound.ridge = bound.defaults().ridge if ridge is None else ridge
         return bound
+
+    def in_units(self, units: float | Array) -> Self:
+        """A copy whose ridge is multiplied by these, feature by feature."""
+        other = copy.copy(self)
+        other.units = units
+        return other
 
     def oracle(self, features: Array, counts: Array) -> tuple[Oracle, Model]:
         """`fit` for any targets, and `width`. Override it to share work between them."""

@@ -35,7 +35,7 @@ class Kernel(LeastSquares):
     length_scale: float | None = None
     slope: float | None = None
 
-    unitless = True
+    unitless = has_constant = True
     sweeps = 30
     saved = ("frequencies", "phases", "slope")
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
@@ -21,6 +22,7 @@ from fedgym.core.checks import Array
 from fedgym.core.codec import stored_as
 
 FEW_PARAMETERS = 150
+KNEE = 8  # M·α
 
 
 @stored_as("Weights")
@@ -42,15 +44,22 @@ class Ellipsoid(Record):
     root: Array
 
     @classmethod
-    def of(cls, gram: Array, ridge: float) -> "Ellipsoid":
+    def of(cls, gram: Array, ridge: float | Array) -> "Ellipsoid":
         matrix = gram.copy()
         matrix.flat[:: len(gram) + 1] += ridge
         factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         if not failed:  # transposed, it is in row order, which small products take quickest
             return cls(lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T)
         # Beside huge, nearly collinear features, rounding swallows the ridge.
-        spectrum, basis = np.linalg.eigh(gram)
-        return cls(basis / np.sqrt(spectrum.clip(0) + ridge))
+        scale = np.sqrt(np.broadcast_to(ridge, len(gram)))[:, None]
+        spectrum, basis = np.linalg.eigh(gram / scale / scale.T)
+        return cls(basis / np.sqrt(spectrum.clip(0) + 1) / scale)
+
+    @cached_property
+    def is_well_rounded(self) -> bool:
+        """Whether single precision keeps its widths to three digits, in any units."""
+        upper = not np.tril(self.root, -1).any()
+        return upper and bool((self.root.diagonal() >= 1e-4 * _lengths(self.root)).all())
 
     def __call__(self, features: Array) -> Array:
         return _lengths(self.spread(features))
@@ -80,9 +89,11 @@ def gram_of(features: Array, counts: Array) -> Array:
     return weighted.T @ weighted
 
 
-def few_parameters(domain: Domain, n_features: int) -> bool:
-    """Whether a model is small enough to talk at α = 1/M."""
-    return n_features * domain.heads <= FEW_PARAMETERS and not domain.discounted
+def default_alpha(domain: Domain, n_features: int) -> float:
+    """About where fewer messages begin to cost regret. A large model is dear to send."""
+    if n_features * domain.heads > FEW_PARAMETERS or domain.discounted:
+        return 1.0
+    return 1 / domain.n_agents if domain.defaults == 1 else min(1.0, KNEE / domain.n_agents)
 
 
 class LeastSquares(FunctionClass):
@@ -90,6 +101,7 @@ class LeastSquares(FunctionClass):
 
     portable = True
     learns_from_sums = True
+    shifts = takes_units = True
     shortcuts = FunctionClass.shortcuts | {"oracle": ("fit", "width")}
     sweeps = 40
     degree = 1  # features grow as this power of the input
@@ -97,7 +109,7 @@ class LeastSquares(FunctionClass):
 
     def solver(self, gram: Array) -> tuple[Callable[[Array], Model], Model]:
         """The map from Σ φy to the fit, and the width."""
-        ellipsoid = Ellipsoid.of(gram, self.ridge)
+        ellipsoid = Ellipsoid.of(gram, self.ridge * self.units)
         return ellipsoid.solve, ellipsoid
 
     def oracle(self, features: Array, counts: Array) -> tuple[Oracle, Model]:
@@ -110,12 +122,17 @@ class LeastSquares(FunctionClass):
     def width(self, features: Array, counts: Array) -> Model:
         return self.solver(gram_of(features, counts))[1]
 
+    @property
+    def has_constant(self) -> bool:
+        """Whether it is known to hold the constant functions."""
+        return False
+
     def model_size(self) -> int:
         return self.n_features() ** 2
 
     def defaults(self) -> Defaults:
         domain = self.domain
-        alpha = 1 / domain.n_agents if few_parameters(domain, self.n_features()) else 1.0
+        alpha = default_alpha(domain, self.n_features())
         if domain.horizon > 1:
             return Defaults(alpha, beta=0.5, ridge=0.01)
         return Defaults(alpha, beta=0.25, ridge=0.1 * domain.input_norm ** (2 * self.degree))

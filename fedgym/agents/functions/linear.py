@@ -26,5 +26,10 @@ class Linear(LeastSquares):
     def n_features(self) -> int:
         return self.domain.dim
 
+    @property
+    def has_constant(self) -> bool:
+        stock = type(self).features is LeastSquares.features
+        return stock and (self.domain.intercept or self.domain.heads > 1)  # or one-hot entries
+
     def complexity(self, gamma: float) -> Complexity:
         return self.parametric(self.domain.radius, gamma)

@@ -14,7 +14,7 @@ from fedgym.agents.functions.base import (
     Oracle,
     parametric,
 )
-from fedgym.agents.functions.least_squares import Ellipsoid, few_parameters, gram_of
+from fedgym.agents.functions.least_squares import Ellipsoid, default_alpha, gram_of
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.codec import stored_as
@@ -47,7 +47,7 @@ class Logistic(FunctionClass):
     """
 
     norm: float = 4.0
-    portable = True
+    portable = shifts = takes_units = True
     sweeps = 10
 
     def __post_init__(self) -> None:
@@ -59,7 +59,7 @@ class Logistic(FunctionClass):
 
     def width(self, features: Array, counts: Array) -> Ellipsoid:
         gram = self.flattest**2 * gram_of(features, counts)
-        return Ellipsoid(STEEPEST * Ellipsoid.of(gram, self.ridge).root)
+        return Ellipsoid(STEEPEST * Ellipsoid.of(gram, self.ridge * self.units).root)
 
     def oracle(self, features: Array, counts: Array) -> tuple[Oracle, Model]:
         def refit(targets: Array, last: object) -> Sigmoid:
@@ -73,10 +73,9 @@ class Logistic(FunctionClass):
     def defaults(self) -> Defaults:
         # The width is k/κ times the linear class's, so the settings are scaled to match.
         domain, inflation = self.domain, STEEPEST / self.flattest
-        alpha = inflation**2 / (domain.n_agents if few_parameters(domain, domain.dim) else 1)
-        return Defaults(
-            alpha, beta=0.5 / inflation, ridge=0.5 * (self.flattest * domain.input_norm) ** 2
-        )
+        alpha = inflation**2 * default_alpha(domain, domain.dim)
+        ridge = 0.5 * (self.flattest * domain.input_norm) ** 2
+        return Defaults(alpha, 0.5 / inflation, ridge, inflation)
 
     def model_size(self) -> int:
         return self.domain.dim**2
@@ -97,17 +96,20 @@ class Logistic(FunctionClass):
         """Newton's method, halving each step until it lowers the loss."""
         low, high = self._range(targets)
         shares = ((targets - low) / (high - low)).clip(0, 1)
+        penalty = PENALTY * self.units
 
         def loss(theta: Array) -> float:
             logits = x @ theta
             fitted = counts @ (np.logaddexp(0, logits) - shares * logits)
-            return fitted + PENALTY / 2 * theta @ theta
+            return fitted + penalty / 2 * theta @ theta
 
-        theta = np.zeros(x.shape[1]) if start is None else start
+        theta = np.zeros(x.shape[1])
+        if start is not None and loss(start) < loss(theta):  # new rows can put it far off
+            theta = start
         for _ in range(NEWTON_STEPS):
             p = expit(x @ theta)
-            gradient = (counts * (p - shares)) @ x + PENALTY * theta
-            step = Ellipsoid.of(gram_of(x, counts * p * (1 - p)), PENALTY).solve(gradient).theta
+            gradient = (counts * (p - shares)) @ x + penalty * theta
+            step = Ellipsoid.of(gram_of(x, counts * p * (1 - p)), penalty).solve(gradient).theta
             if gradient @ step < 1e-6:
                 return Sigmoid(theta - step, low, high)
             before = loss(theta)

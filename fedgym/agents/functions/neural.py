@@ -50,7 +50,7 @@ class Neural(HeuristicWidth):
     learning_rate: float = 0.01
     penalty: float = 1.5
 
-    portable = True
+    portable = shifts = True
     saved = ("initial",)
 
     def __post_init__(self) -> None:

@@ -18,6 +18,7 @@ class Quadratic(Linear):
     """f(x) = xᵀAx + θ·x + c, which is linear in the products of (x, 1)'s entries."""
 
     degree = 2
+    has_constant = True
 
     def features(self, inputs: Array) -> Array:
         x = inputs if self.domain.intercept else np.column_stack([inputs, np.ones(len(inputs))])

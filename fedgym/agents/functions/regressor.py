@@ -16,6 +16,8 @@ FEW_ROWS = 20
 class Regressor(HeuristicWidth):
     """Fits a clone of `estimator`. The width is the kernel class's, on 100 features."""
 
+    shifts = True
+
     def __init__(self, estimator: Unchecked) -> None:
         from sklearn.base import is_classifier
 

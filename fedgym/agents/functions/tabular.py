@@ -26,7 +26,7 @@ class Tabular(FunctionClass):
     """Ridge regression on one-hot features, whose Gram matrix is the diagonal of visits."""
 
     inputs = "pairs"
-    portable = True
+    portable = shifts = True
     sweeps = 100
 
     def fit(self, features: Array, targets: Array, counts: Array) -> Table:

@@ -14,7 +14,8 @@ from fedgym.experiments.comparing.comparison import Comparison
 from fedgym.experiments.comparing.entries import Entry, Source, is_pair
 from fedgym.experiments.comparing.experiment import Experiment
 from fedgym.experiments.comparing.folder import Folder
-from fedgym.experiments.comparing.grid import places
+from fedgym.experiments.comparing.grid import Key, places
+from fedgym.experiments.comparing.playing import save_trained
 from fedgym.experiments.comparing.workers import on_cluster, on_processes
 from fedgym.wrappers.schedules import ScheduleLike
 
@@ -35,6 +36,7 @@ def compare(
     workers: int | None = None,
     cluster: str | None = None,
     eval_every: int | None = None,
+    save: PathLike | None = None,
 ) -> Comparison:
     """Run every agent on every env and seed, with the same instances, contexts and schedules.
 
@@ -53,10 +55,13 @@ def compare(
         workers: How many local processes; by default one per core.
         cluster: The address of a Dask scheduler to use instead.
         eval_every: Measure the greedy return every so many steps.
+        save: A file for the first agent, as its run on the first env, size and seed leaves it.
     """
     workers = None if workers is None else checks.integer("workers", workers)
     grid = _entries(env), _entries(agents)
     experiment = Experiment(*grid, episodes, steps, seeds, n_agents, schedule, eval_every)
+    if save is not None:
+        save_trained(experiment.job(Key(0, 0, 0, experiment.settings["seeds"][0])), save)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Folder.claim(scratch if out is None else out, experiment.settings)
         place, failures = places(experiment.settings, folder.settings), {}

@@ -20,8 +20,9 @@ def read_experiment(path: Path) -> Keywords:
     checks.known_keys(str(path), document, KEYS)
     envs, agents = (_entries(kind, document.pop(kind, None)) for kind in ("env", "agent"))
     for arguments in (entry.arguments for entry in envs):
-        if isinstance(arguments.get("data"), str):
-            arguments["data"] = (path.parent / as_path(arguments["data"])).resolve()
+        for key in ("data", "schema"):
+            if isinstance(arguments.get(key), str):
+                arguments[key] = (path.parent / as_path(arguments[key])).resolve()
     out = document.pop("out", f"results/{path.stem}")
     if not isinstance(out, str):
         raise ValueError(f"out must be the path of a folder, got {out!r}")

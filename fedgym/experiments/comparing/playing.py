@@ -9,7 +9,9 @@ from typing import NamedTuple, NotRequired, TypedDict
 import cloudpickle
 import numpy as np
 
+from fedgym.agents.base import Agent
 from fedgym.core.checks import Array
+from fedgym.core.files import PathLike
 from fedgym.core.randomness import child_seed
 from fedgym.experiments.running.evaluation import greedy_return
 from fedgym.experiments.running.result import Result
@@ -46,6 +48,16 @@ def play(env: bytes, agent: bytes, rules: bytes, n_agents: int, seed: int) -> Ou
             return _play(Job(env, agent, rules, n_agents, seed))
     except (Exception, SystemExit):
         return traceback.format_exc()
+
+
+def save_trained(job: Job, path: PathLike) -> None:
+    make_env, make_agent, (schedule, budget, _) = map(cloudpickle.loads, job[:3])
+    with contextlib.closing(make_env(job.seed)) as env:
+        agent = make_agent(env, job.n_agents, job.seed, budget)
+        if not isinstance(agent, Agent):
+            raise ValueError(f"only fedgym's own agents can be saved, and the first is {agent!r}")
+        run(agent, env, schedule=schedule if len(agent) > 1 else None, seed=job.seed, **budget)
+    agent.save(path)
 
 
 def _play(job: Job) -> Outcome:

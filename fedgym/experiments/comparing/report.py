@@ -4,23 +4,21 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import pandas as pd
 from matplotlib.figure import Figure
 
 from fedgym.core.files import write_atomically
+from fedgym.core.tables.writing import as_csv
 from fedgym.experiments.comparing.comparison import Comparison
 from fedgym.experiments.comparing.latex import latex
 from fedgym.experiments.comparing.measures import sizes_vary
 from fedgym.experiments.figures import save_figure
-
-FORMULA = re.compile(r"^(\s*[-=+@])")
 
 
 def write_report(comparison: Comparison, folder: Path) -> None:
     for name in ("table", "runs", "curves", "evaluations", "sites"):
         if (table := getattr(comparison, name)) is not None:
             file = "summary.csv" if name == "table" else f"{name}.csv"
-            write_atomically(folder / file, _csv(table).encode())
+            write_atomically(folder / file, as_csv(table).encode())
     write_atomically(folder / "table.tex", latex(comparison.table).encode())
     if len(comparison.runs):
         for name, figure in _figures(comparison):
@@ -44,14 +42,3 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
         swept.append("n_agents")
     for column in swept + ["bytes"] * bool(swept):
         yield figure_name(column), comparison.plot(x=column)
-
-
-def _csv(table: pd.DataFrame) -> str:
-    texts = table.select_dtypes(exclude=["number", "bool"])
-    guarded = table.assign(**{name: texts[name].map(_as_text) for name in texts})
-    return guarded.rename(columns=_as_text).to_csv(index=False)
-
-
-def _as_text(cell: object) -> object:
-    """An apostrophe keeps a spreadsheet from taking a label for a formula."""
-    return FORMULA.sub(r"'\1", cell) if isinstance(cell, str) else cell

@@ -11,7 +11,7 @@ from fedgym.experiments.running.aside import Aside
 from fedgym.experiments.running.evaluation import greedy_return
 from fedgym.experiments.running.ledger import Ledger, Watcher
 from fedgym.experiments.running.roster import AgentLike, alike
-from fedgym.wrappers.seats import EnvLike, Seats
+from fedgym.wrappers.seats import EnvLike, Seats, read_by
 
 
 class Evaluator(Watcher):
@@ -54,6 +54,7 @@ def _checked(given: object, seats: Seats) -> list[gym.Env]:
         raise ValueError(
             f"eval_env must be a Gymnasium env, a factory or one env per agent, got {given!r}"
         )
+    envs = [read_by(seats.schema, env) for env in envs]
     for env in envs:
         for name in ("observation_space", "action_space"):
             expected, found = getattr(seats.envs[0], name), getattr(env, name)

@@ -2,12 +2,15 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
 
 from gymnasium import spaces
 
 from fedgym.agents.base import Agent, Member
 from fedgym.core.types import Keyword, Observation
+
+if TYPE_CHECKING:
+    from fedgym.core.tables.schema import Schema
 
 Totals = tuple[int, int, int]  # exchanges, messages and bytes
 
@@ -40,6 +43,15 @@ class Roster:
         """The agents that can be checked against the env, and reset."""
         parts = self.team if isinstance(self.team, list | tuple) else [self.team]
         return [part for part in parts if isinstance(part, Agent | Member)]
+
+    @property
+    def schema(self) -> "Schema | None":
+        """By which its agents read a table."""
+        teams = (part.team if isinstance(part, Member) else part for part in self.ours())
+        schemas = {team.task.schema for team in teams} - {None}
+        if len(schemas) > 1:
+            raise ValueError("agents that run together need one schema: use Schema.merge")
+        return next(iter(schemas), None)
 
     def traffic(self, index: int) -> Totals:
         """So far, by the count that this agent adds to; zeros if it keeps none."""

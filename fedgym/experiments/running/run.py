@@ -83,7 +83,7 @@ def run(
     with contextlib.nullcontext() if network is None else _over(network, agent, seed) as transit:
         roster = Roster(agent)
         together = schedule is None and getattr(roster.team, "steps_together", False)
-        seats = Seats(env, len(roster.members), together)
+        seats = Seats(env, len(roster.members), together, roster.schema)
         seats.seed(seed)
         expected = episodes or _episodes_in(steps, seats)
         turns = Schedule(schedule, len(seats.envs), expected, seed, seats.owners)

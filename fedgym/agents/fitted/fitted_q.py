@@ -1,0 +1,134 @@
+"""Fitted Q-learning at the server: value iteration by gradient steps, on all that it holds."""
+
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
+
+from fedgym.agents.exploration.base import Exploration, backed_up
+from fedgym.agents.fitted.data import Transitions
+from fedgym.agents.fitted.memory import Memory
+from fedgym.agents.fitted.policy import Policy, Stage
+from fedgym.agents.fitted.scores import Scores
+from fedgym.agents.functions.base import Constant
+from fedgym.agents.functions.q_network import QNetwork, QValues, duelling
+from fedgym.core.checks import Array
+from fedgym.core.randomness import generator
+from fedgym.core.threads import one_torch_thread
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+RETURN_STEPS = 3
+BATCH = 128
+UPDATES_PER_SAMPLE = 0.5
+TARGET_PERIOD = 25  # updates between copies of the target network
+LEARNING_RATE = 1e-3
+SCORED_AT_ONCE = 8192
+
+
+class Returns(NamedTuple):
+    """For each row: the rewards of up to n steps, the row that they end in, and the rest's weight."""
+
+    reward: Array
+    last: Array
+    weight: Array
+
+
+def fitted_q_learning(
+    memory: Memory,
+    exploration: Exploration,
+    last: Policy,
+    draft: Policy,
+    size: float,
+    discount: float,
+) -> tuple[Stage]:
+    """Q(s, a) → Σ γⁱr + γⁿ·(Q̄ + bonus)(s′, a′), with a′ the best under Q + bonus (double Q).
+
+    Args:
+        size: Of a typical reward.
+    """
+    space, rows, old = memory.space, memory.rows, last.stages[0]
+    functions, layout = cast(QNetwork, space.functions), space.layout
+    x = space.features(layout.inputs(rows.played), draft.scaling)
+    heads = space.by_head(rows.action)
+    widths = tuple(functions.width(x[own], rows.count[own]) for own in heads)
+    samples = tuple(float(rows.count[own].sum()) for own in heads)
+    bonus, next_x = _bonuses(
+        memory, exploration, draft, Stage((Constant(0.0),) * len(heads), widths, samples)
+    )
+    rewards = (rows.reward / rows.count - (draft.offset or 0)) / size
+    returns = n_step_returns(rows, rewards, discount, 1 if layout.n_states else RETURN_STEPS)
+
+    rng = generator(functions.domain.seed, "replay", draft.version)
+    n_updates = math.ceil(UPDATES_PER_SAMPLE * (sum(samples) - sum(old.samples)))
+    batches = rng.choice(len(x), (n_updates, BATCH), p=rows.count / rows.count.sum())
+    layers = getattr(old.fits[0], "layers", None) or functions.first_layers()
+    gain = math.sqrt(layout.row_size)
+    columns = gain * x[:, : layout.dim], rows.action, returns.reward, returns.weight
+    ahead = gain * next_x[returns.last], bonus[returns.last] / size
+    with one_torch_thread() as torch, torch.enable_grad():
+        layers = _trained(torch, layers, [*columns, *ahead], batches)
+    return (Stage((QValues(layers, gain, size),), widths, samples),)
+
+
+def n_step_returns(rows: Transitions, rewards: Array, discount: float, n: int) -> Returns:
+    """A row follows the one before it if it starts where that one ended."""
+    assert rows.next_state is not None
+    assert rows.continues is not None
+    joins = (rows.next_state[:-1] == rows.played[1:]).reshape(len(rewards) - 1, rows.played[0].size)
+    goes_on = np.append(joins.all(axis=1), False) & rows.continues
+    total, last, weight = rewards.copy(), np.arange(len(rewards)), np.full(len(rewards), discount)
+    for _ in range(n - 1):
+        more = goes_on[last]
+        last = last + more
+        total += more * weight * rewards[last]
+        weight[more] *= discount
+    return Returns(total, last, weight * rows.continues[last])
+
+
+def _bonuses(
+    memory: Memory, exploration: Exploration, draft: Policy, zero: Stage
+) -> tuple[Array, Array]:
+    """What the way to explore adds to Q at each next state, −∞ where illegal; and their inputs."""
+    space, rows, bonuses, inputs = memory.space, memory.rows, [], []
+    assert rows.next_state is not None
+    for start in range(0, len(rows.step), SCORED_AT_ONCE):
+        scores = Scores(space, draft, 0, rows.next_state[start : start + SCORED_AT_ONCE], zero)
+        bonuses.append(backed_up(exploration, scores))
+        inputs.append(scores.features[:, : space.layout.dim].copy())
+    legal = True if rows.next_legal is None else rows.next_legal
+    return np.where(legal, np.vstack(bonuses), -np.inf), np.vstack(inputs)
+
+
+def _trained(
+    torch: ModuleType, start: Sequence[Array], columns: Sequence[Array], batches: Array
+) -> tuple[Array, ...]:
+    functional = torch.nn.functional
+
+    def q(layers: Sequence["Tensor"], x: "Tensor") -> "Tensor":
+        for matrix, bias in zip(layers[:-2:2], layers[1:-2:2], strict=True):
+            x = functional.layer_norm(torch.addmm(bias, x, matrix), bias.shape).relu()
+        return duelling(torch.addmm(layers[-1], x, layers[-2]))
+
+    layers = [torch.tensor(each, requires_grad=True) for each in start]
+    adam = torch.optim.Adam(layers, LEARNING_RATE, fused=True)
+    # Between two copies the target network is fixed, so their batches share one pass.
+    for first in range(0, len(batches), TARGET_PERIOD):
+        chosen = batches[first : first + TARGET_PERIOD]
+        x, action, reward, weight, next_x, bonus = (
+            torch.from_numpy(each[chosen].astype(np.float32)) for each in columns
+        )
+        with torch.no_grad():
+            frozen = q(layers, next_x.flatten(0, 1)).reshape(bonus.shape) + bonus
+        for i in range(len(chosen)):
+            with torch.no_grad():
+                best = (q(layers, next_x[i]) + bonus[i]).argmax(1, keepdim=True)
+                target = reward[i] + weight[i] * frozen[i].gather(1, best)[:, 0]
+            played = q(layers, x[i]).gather(1, action[i].long()[:, None])[:, 0]
+            adam.zero_grad()
+            functional.mse_loss(played, target).backward()
+            adam.step()
+    return tuple(each.detach().numpy() for each in layers)

@@ -1,0 +1,108 @@
+"""What the defaults make of the rewards, so that neither their units nor their origin matter."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgym.agents.fitted.layout import Scaling
+from fedgym.agents.fitted.memory import Memory
+from fedgym.agents.fitted.regression import OnSums
+from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.core.checks import Array
+
+
+class Rewards(NamedTuple):
+    """Less the offset.
+
+    Attributes:
+        bounds: The least and the greatest that V allows for. They include 0, since episodes end.
+        size: The unit of the default β.
+    """
+
+    bounds: Array
+    size: float
+
+
+def needs_intercept(space: FunctionSpace) -> bool:
+    """Whether the offset must be fitted, since the class could not make up for a wrong one."""
+    stated = space.layout.task.reward_range
+    lacks = space.bandit and not getattr(space.functions, "has_constant", True)
+    return space.centres and lacks and not (stated and sum(stated) == 0)
+
+
+def intercept(memory: Memory, scaling: Scaling | None) -> float:
+    sums = memory.sums(scaling)
+    return 0.0 if sums.totals is None else OnSums(memory.space, sums, None, None).intercept()
+
+
+def origin(memory: Memory, discount: float | None) -> float:
+    """A reward to count from. Where episodes can end early, 0 has a meaning and stays."""
+    space, (low, high) = memory.space, memory.reward_range.tolist()
+    if not space.centres or (not space.bandit and _ends_early(memory, discount)):
+        return 0.0
+    if stated := space.layout.task.reward_range:
+        low = high = float(np.clip(0, *stated))
+    elif discount is not None and low == high < 0:  # as a cost it already drives the search
+        return 0.0
+    if space.sums_up and low and memory.sums(space.first_scaling).totals is None:
+        return 0.0  # sums of version 1 cannot be shifted
+    # Under a discount, counting from the best makes the unknown look good.
+    return low if discount is None else high
+
+
+def reckon(memory: Memory, offset: float, discount: float | None, adapts: bool) -> Rewards:
+    """Before any other reward is seen, it hopes for 1."""
+    stated = memory.space.layout.task.reward_range
+    low, high = np.subtract(stated or memory.reward_range, offset).tolist()
+    bounds = np.array([0.0, 1.0] if low == high == 0 else [min(low, 0), max(high, 0)])
+    size = float(np.abs(bounds).max())
+    if stated or memory.space.bandit or not memory.samples:
+        return Rewards(bounds, size)
+    if adapts and _only_costs_of_moving(memory):
+        hope = size * max(1, memory.space.functions.domain.horizon / 2)
+        return Rewards(np.array([bounds[0], hope]), hope)
+    if discount is None:
+        return Rewards(bounds, size)
+    # A bonus is paid at every step. Sized by a rare prize, it would make idling pay best.
+    rows = memory.rows
+    paid = np.abs(rows.reward / rows.count - offset)
+    if memory.space.functions.plans:
+        return Rewards(bounds, float(np.average(paid, weights=rows.count)) or 1.0)
+    paid = paid[paid > 1e-12 * abs(offset)]
+    return Rewards(bounds, float(np.median(paid)) if len(paid) else 1.0)
+
+
+def confidence(memory: Memory, size: float) -> float:
+    """σ·√(2·log(n/D)), in units of `size`: a β that grows enough to try any arm again.
+
+    σ² is the variance of the rewards, and more while some action has hardly been played.
+    """
+    space, (samples, _, plays, powers) = memory.space, memory.tally
+    parameters = space.layout.heads * space.n_features
+    if space.functions.inputs == "pairs":
+        parameters = space.functions.domain.n_pairs
+    if samples <= parameters or not (counted := plays.sum()):
+        return 0.0
+    mean, square = (powers / counted).tolist()
+    variance = min(max(square - mean**2, 0) / size**2, 1) + 0.5 / (1 + plays[plays > 0].min())
+    return math.sqrt(2 * variance * math.log(samples / parameters))
+
+
+def _ends_early(memory: Memory, discount: float | None) -> bool:
+    rows = memory.rows
+    assert rows.continues is not None
+    steps = rows.step[~rows.continues]
+    return bool(len(steps) if discount is not None else (steps < memory.space.n_stages - 1).any())
+
+
+def _only_costs_of_moving(memory: Memory) -> bool:
+    """Whether each step so far was free or had one same cost, so that idling looks best.
+
+    A cost says little of the prize, except that one worth finding outweighs an episode's costs.
+    """
+    space, rows, (low, high) = memory.space, memory.rows, memory.reward_range
+    if not low < high == 0 or (space.functions.unitless and not space.layout.n_states):
+        return False
+    costs = rows.reward[rows.continues] / low  # how many of each row's steps had it
+    return bool(np.allclose(costs, costs.round()) and costs.any() and not costs.all())

@@ -1,0 +1,63 @@
+"""The bytes that an exchange would take over HTTP, reckoned without the work of packing it."""
+
+import numpy as np
+
+from fedgym.agents.federation.traffic import size_of
+from fedgym.agents.fitted import updates
+from fedgym.agents.fitted.data import Data, Moments
+from fedgym.agents.fitted.policy import Policy
+from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.agents.functions.least_squares import Ellipsoid
+from fedgym.agents.functions.shrunk import Shrunk
+
+# The JSON around the numbers.
+UPLOAD, DOWNLOAD, ROWS, SUMS, STAGE, PART, ARRAY = 200, 340, 330, 300, 90, 50, 40
+
+
+class Sizes:
+    def __init__(self, space: FunctionSpace) -> None:
+        self.d = space.n_features
+        narrow = getattr(space.layout.task.observation_space, "dtype", None) != np.float64
+        self.entry = (
+            1 + (space.layout.n_states > 255) if space.layout.n_states else 4 if narrow else 8
+        )
+
+    def of_exchange(self, data: Data | None, held: Policy, policy: Policy) -> int:
+        update = updates.between(updates.Holding.of(held), policy)
+        size = self.of_data(data) + DOWNLOAD + size_of(update.policy.scaling)
+        for stage in update.policy.stages:
+            size += STAGE
+            for fit, width in zip(stage.fits, stage.widths, strict=True):
+                if width is not None:
+                    size += 2 * (PART + ARRAY) + size_of(fit) + _of_width(width)
+        moves = (update.moves or {}).values()
+        return size + sum(ARRAY + _triangular(*each.shape) for each in moves if each is not None)
+
+    def of_data(self, data: Data | None) -> int:
+        if data is None:
+            return UPLOAD
+        if isinstance(data, Moments):
+            per_head = 8 * (self.d * (self.d + 1) // 2 + 2 * self.d) + 2 * ARRAY
+            return UPLOAD + SUMS + int(np.count_nonzero(data.count)) * per_head
+        states = data.played.size * (1 if data.next_state is None else 2) * self.entry
+        flags = size_of((data.continues, data.next_legal, data.squares))
+        rewards = 4 if data.reward_range[0] % 1 == data.reward_range[1] % 1 == 0 else 8
+        return UPLOAD + ROWS + states + flags + len(data.step) * (3 + rewards)
+
+
+def _of_width(width: object) -> int:
+    if isinstance(width, Shrunk):
+        d = len(width.base)
+        return (
+            8 * d + _triangular(*width.moves.shape)
+            if updates.is_short(width)
+            else _triangular(d, d)
+        )
+    if isinstance(width, Ellipsoid):
+        root = width.root
+        return _triangular(*root.shape) if root[0, -1] or root[0, 1 % len(root)] else 4 * len(root)
+    return size_of(width)
+
+
+def _triangular(rows: int, columns: int) -> int:
+    return 4 * (rows * columns - rows * (rows - 1) // 2)

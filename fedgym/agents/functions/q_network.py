@@ -1,0 +1,82 @@
+"""The neural class under a discount: one network for all actions, trained by Q-learning."""
+
+import itertools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from fedgym.agents.federation.traffic import Record
+from fedgym.agents.functions.base import Defaults, Fit, FunctionClass
+from fedgym.agents.functions.heuristic import HeuristicWidth
+from fedgym.agents.functions.kernel import Kernel
+from fedgym.agents.functions.neural import Neural
+from fedgym.core import checks
+from fedgym.core.checks import Array
+from fedgym.core.codec import stored_as
+from fedgym.core.randomness import generator
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+HIDDEN = (128, 128)
+Numbers = TypeVar("Numbers", Array, "Tensor")
+
+
+@stored_as("QValues")
+@dataclass(frozen=True, eq=False)
+class QValues(Record):
+    """Layers of ReLUs with LayerNorm, then Q = value + advantage. Acting on it needs no torch."""
+
+    layers: tuple[Array, ...]  # a matrix and a bias each
+    gain: float  # brings inputs to standard scores
+    scale: float  # of the rewards, which it learnt at size 1
+
+    def __call__(self, features: Array) -> Array:
+        x = (self.gain * features[:, : len(self.layers[0])]).astype(np.float32)
+        *hidden, last = zip(self.layers[::2], self.layers[1::2], strict=True)
+        for matrix, bias in hidden:
+            x = x @ matrix + bias
+            x = x - x.mean(axis=1, keepdims=True)
+            x = np.maximum(x, 0) / np.sqrt(np.vecdot(x, x)[:, None] / len(bias) + 1e-5)
+        return self.scale * duelling(x @ last[0] + last[1]).astype(np.float64)
+
+
+def duelling(outputs: Numbers) -> Numbers:
+    """Q [n, A] from a value and the advantages [n, 1 + A]."""
+    return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(1)[:, None]
+
+
+class QNetwork(HeuristicWidth):
+    """Its width is the linear class's on 100 Fourier features, for each action."""
+
+    portable = shifts = plans = True
+    saved = ("waves",)
+
+    def prepare(self) -> None:
+        checks.require("torch", "torch")
+        self.waves = Kernel(n_waves=100, slope=0, length_scale=LENGTH).bound_to(self.domain)
+
+    def features(self, inputs: Array) -> Array:
+        return np.hstack([inputs, self.waves.features(inputs)])
+
+    def fit(self, features: Array, targets: Array, counts: Array) -> Fit:
+        raise NotImplementedError("it is trained by fitted_q_learning, on whole transitions")
+
+    def first_layers(self) -> tuple[Array, ...]:
+        rng, sizes = generator(self.domain.seed, "neural"), (self.domain.dim, *HIDDEN)
+        shapes = itertools.pairwise((*sizes, 1 + self.domain.heads))
+        drawn = (rng.uniform(-1, 1, s) / n**0.5 for n, m in shapes for s in ((n, m), (m,)))
+        return tuple(each.astype(np.float32) for each in drawn)
+
+    def defaults(self) -> Defaults:
+        return Defaults(alpha=ALPHA, beta=BETA, ridge=RIDGE)
+
+
+ALPHA, BETA, RIDGE, LENGTH = 2.0, 4.0, 0.3, 1.0
+
+
+def for_control(functions: FunctionClass) -> FunctionClass:
+    """A neural class with a module or settings of its own keeps them, with a network per action."""
+    stock = type(functions) is Neural and vars(functions) == vars(Neural())
+    return QNetwork() if stock else functions

@@ -1,0 +1,206 @@
+"""From a file or a DataFrame to named columns."""
+
+import csv
+import itertools
+import os
+import re
+import unicodedata
+import warnings
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from fedgym.core.files import PathLike, as_path
+from fedgym.core.tables.problems import Problem, TableError
+
+TableLike: TypeAlias = pd.DataFrame | PathLike
+
+SEPARATORS = ",;\t|"
+TOP_ROWS = 50  # the header is among these
+MAX_FILE_BYTES = 2**32
+NO_HEADER = "its first row looks like data: add a row of names"
+
+
+def read_table(
+    data: TableLike,
+    expected: Collection[Hashable],
+    encoding: str = "utf-8-sig",
+    header: bool | None = None,
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """The rows that hold anything, under their header. A text file's cells stay text.
+
+    Args:
+        expected: Names of columns, by which the header and the sheet are found.
+        header: False if there is none; the columns are then named from "1".
+    """
+    if isinstance(data, pd.DataFrame):
+        table = data
+    elif isinstance(data, str | os.PathLike):
+        table = _read_file(
+            as_path(data), {fold(name) for name in expected}, encoding, header, sheet
+        )
+    else:
+        raise ValueError(f"data must be a path or a DataFrame, got a {type(data).__name__}")
+    if table.columns.has_duplicates:
+        raise ValueError(f"two columns are named {table.columns[table.columns.duplicated()][0]!r}")
+    blank = pd.DataFrame({name: is_blank(column) for name, column in table.items()})
+    table = table[~blank.all(axis=1).to_numpy()]
+    if table.empty:
+        raise ValueError("the table has no rows")
+    return table
+
+
+def find_column(names: Iterable[Hashable], name: Hashable, role: str) -> Hashable:
+    """The one of `names` that `name` means, in any letter case."""
+    names = list(names)
+    matches = [c for c in names if c == name] or [c for c in names if fold(c) == fold(name)]
+    if len(matches) != 1:
+        listed = ", ".join(map(repr, names[:100]))
+        raise ValueError(f"{role} must name one of the columns {listed}; got {name!r}")
+    return matches[0]
+
+
+def is_blank(column: pd.Series) -> pd.Series:
+    if column.dtype.kind in "biufmM":
+        return column.isna()
+    return column.isna() | (column.astype(str).str.strip() == "")
+
+
+def fold(text: object) -> str:
+    """What stays the same however a word is typed."""
+    words = " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+    return words.removesuffix(".") or words
+
+
+def _read_file(
+    path: Path, expected: set[str], encoding: str, header: bool | None, sheet: str | None
+) -> pd.DataFrame:
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise ValueError(f"{path} has {size:,} bytes, past the limit of {MAX_FILE_BYTES:,}")
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".parquet", ".pq"):
+            return pd.read_parquet(path)
+        if suffix in (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"):
+            cells = _read_sheet(path, expected, header is not False, sheet)
+        else:
+            cells = _read_text(path, expected, header is not False, encoding)
+    except UnicodeError as error:
+        text = f"{path} is not in the encoding {encoding} ({error}): save it as UTF-8"
+        raise TableError.of(Problem(text, "encoding", "cp1252")) from None
+    except (ImportError, TableError):
+        raise
+    except Exception as error:  # Each format's parser has errors of its own.
+        raise ValueError(f"cannot read {path} as a table: {error}") from error
+    if header is False:
+        return cells.rename(columns=lambda place: str(place + 1)).infer_objects()
+    # A column with no name is a saved index, or what a trailing separator leaves.
+    cells = cells.loc[:, ~is_blank(cells.iloc[0])]
+    names = [str(name).strip() for name in cells.iloc[0]]
+    if header is None:
+        _doubt_header(path, names, expected)
+    return cells[1:].set_axis(names, axis=1).infer_objects()
+
+
+def _doubt_header(path: Path, names: Sequence[str], expected: set[str]) -> None:
+    """Pixels may be named 0, 1, 2 and so on. Other numbers are more likely a row of data."""
+    numbers = [name for name in names if re.fullmatch(r"[-+]?\d*[.,]?\d+", name)]
+    counting = all(map(str.isdecimal, numbers)) and sorted(set(numbers), key=int) == numbers
+    named = bool(expected & set(map(fold, names))) and len(set(names)) == len(names)
+    error = TableError.of(Problem(f"{path} may lack a header, as {NO_HEADER}", "header", False))
+    if numbers and not named and 3 * len(numbers) >= len(names):
+        raise error
+    if 2 * len(numbers) >= len(names) and not counting:
+        warnings.warn(str(error), stacklevel=5)
+
+
+def _read_sheet(path: Path, expected: set[str], header: bool, sheet: str | None) -> pd.DataFrame:
+    """By default the first sheet, unless only a later one has the columns."""
+    options = {"header": None, "dtype": object, "na_filter": False}
+    with pd.ExcelFile(path, engine="calamine") as book:
+        names = book.sheet_names
+        if sheet is not None:
+            names = [name for name in names if fold(name) == fold(sheet)]
+        headers = {}
+        for name in names:
+            top = pd.read_excel(book, name, nrows=TOP_ROWS, **options).to_numpy()
+            if ranks := [_as_header(row, expected) for row in top]:
+                headers[name] = max(ranks)[0], ranks.index(max(ranks))
+        most = max((found for found, _ in headers.values()), default=0)
+        fitting = [name for name, (found, _) in headers.items() if found == most or not header]
+        if not (
+            fitting and (len(fitting) == 1 or (fitting[0] == names[0] and (most or not header)))
+        ):
+            listed = ", ".join(map(repr, book.sheet_names))
+            text = f"cannot tell which of the sheets {listed} to read: keep one with a header"
+            raise TableError.of(Problem(text, "sheet", (fitting or book.sheet_names)[-1]))
+        return pd.read_excel(book, fitting[0], **options)[headers[fitting[0]][1] * header :]
+
+
+def _read_text(path: Path, expected: set[str], header: bool, encoding: str) -> pd.DataFrame:
+    with path.open(encoding=encoding, newline="") as file:
+        top = list(itertools.islice(file, TOP_ROWS))
+        if not any(map(str.strip, top)):
+            raise ValueError("it is empty")
+        if "\0" in top[0]:
+            raise UnicodeError("it holds NUL characters, as UTF-16 does")
+        row, separator = _find_header(top, expected) if header else (0, _find_separator(top))
+        names, *rows = [cells for cells in _split(top[row:], separator) if cells]
+        short = header and _has_row_names(names, rows, separator)
+        file.seek(0)
+        for _ in range(row):
+            file.readline()
+        cells = pd.read_csv(
+            file, sep=separator, header=None, names=range(len(names) + 1) if short else None,
+            dtype=str, na_filter=False, skipinitialspace=True,
+        )  # fmt: skip
+    if short and not is_blank(cells.iloc[:, -1]).all():
+        cells.iloc[0] = ["", *cells.iloc[0, :-1]]
+    return cells
+
+
+def _has_row_names(names: Sequence[str], rows: Sequence[Sequence[str]], separator: str) -> bool:
+    """Whether the header leaves out the first column, as R's does.
+
+    A decimal comma between commas also makes one cell too many, and is left to be refused.
+    """
+    if not rows or any(len(cells) != len(names) + 1 for cells in rows):
+        return False
+    first, *others = columns = list(zip(*rows, strict=True))
+    if not any(others[-1]):  # only a trailing separator
+        return True
+    whole = [all(re.fullmatch(r"-?\d+", cell) for cell in column) for column in columns]
+    counts = whole[0] and len(first) > 2 and not fold(names[0]).endswith("id")
+    counts = counts and all(int(b) == int(a) + 1 for a, b in itertools.pairwise(first))
+    split = separator == "," and any(map(all, itertools.pairwise(whole)))
+    return counts or (len(set(first)) == len(first) and not split)
+
+
+def _find_header(lines: Sequence[str], expected: set[str]) -> tuple[int, str]:
+    """Its line and its separator. Spaces are one only if nothing else shows the columns."""
+
+    def rank(place: tuple[int, str]) -> tuple[bool, bool, tuple[int, int]]:
+        row, separator = place
+        likeness = _as_header(_split([lines[row]], separator)[0], expected)
+        return bool(likeness[0]), separator != " ", likeness
+
+    spaced = not any(separator in lines[-1] for separator in SEPARATORS)
+    return max(itertools.product(range(len(lines)), SEPARATORS + " " * spaced), key=rank)
+
+
+def _find_separator(lines: Sequence[str]) -> str:
+    return csv.Sniffer().sniff("".join(lines), SEPARATORS + " ").delimiter
+
+
+def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
+    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+
+
+def _as_header(cells: Iterable[object], expected: set[str]) -> tuple[int, int]:
+    """How much a row looks like the header: the expected names that it has, and its words."""
+    texts = [fold(cell) for cell in cells]
+    words = sum(any(map(str.isalpha, text)) for text in texts)
+    return len(expected & set(texts)) * (len(texts) > 1), words

@@ -1,0 +1,289 @@
+"""What a table's columns mean, so that every site reads a raw row alike."""
+
+import dataclasses
+import json
+import math
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+
+from fedgym.core import checks
+from fedgym.core.checks import Array
+from fedgym.core.codec import stored_as
+from fedgym.core.files import PathLike, as_path, write_atomically
+from fedgym.core.tables import raw
+from fedgym.core.tables.columns import KINDS, Categories, Column, Numbers, kind_of
+from fedgym.core.tables.problems import Findings, Problem, TableError
+from fedgym.core.tables.reading import TableLike, find_column, fold, is_blank, read_table
+from fedgym.core.task import Task
+
+FORMAT, VERSION = "fedgym schema", 1
+MAX_LABELS = 1000
+MAX_FEATURES = 5000  # once categories are one-hot
+MAX_CELLS = 2**30  # rows × features, at 4 bytes each
+FEW_VALUES = 30  # more than this, in under twice as many rows, make an id
+
+
+@stored_as("Schema")
+@dataclass(frozen=True, repr=False)
+class Schema:
+    """A table's columns, with their kinds, units and categories, and the names of the actions.
+
+    It holds summaries and no rows. It stands in for an env, and an agent that is built on it
+    takes raw rows.
+
+    Attributes:
+        label: The column whose values are the actions.
+        left_out: Columns that looked like ids or free text.
+        reward_limits: The least and the greatest reward that an agent accepts.
+    """
+
+    columns: tuple[Column, ...]
+    label: Categories
+    left_out: tuple[str, ...] = ()
+    reward_limits: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.reward_limits is not None:
+            limits = checks.interval("reward_limits", self.reward_limits)
+            object.__setattr__(self, "reward_limits", limits)
+        if not self.n_features:
+            raise ValueError(
+                "the table needs a column to learn from, besides the label and the site"
+            )
+        self._check_size(1)
+
+    @classmethod
+    def from_table(
+        cls,
+        data: TableLike,
+        label: Hashable,
+        site: Hashable | None = None,
+        drop: Sequence[Hashable] = (),
+        categorical: Sequence[Hashable] = (),
+        encoding: str = "utf-8-sig",
+        *,
+        header: bool | None = None,
+        sheet: str | None = None,
+        reward_limits: tuple[float, float] | None = None,
+        keep_outliers: bool = False,
+    ) -> Self:
+        """Sum up a table. One error lists all that is wrong with it.
+
+        Args:
+            data: A DataFrame, or the path of a CSV, TSV, Parquet or Excel file.
+            label: The column whose values are the actions.
+            site: A column that says whose row it is, which is no feature.
+            drop: Columns to leave out.
+            categorical: Columns to take as categories, exactly as they are written.
+            encoding: Of a text file.
+            header: False if the file has none. Its columns are then named from "1".
+            sheet: Of a workbook; by default the first that has the label.
+            reward_limits: The least and the greatest reward that an agent is to accept.
+            keep_outliers: Let wild values count in a column's units, and leave them unclipped.
+        """
+        table, findings = read_table(data, [label], encoding, header, sheet), Findings()
+        label = find_column(table, label, "label")
+        sites = [] if site is None else _found(table, [site], "site", findings)
+        if label in sites:
+            raise ValueError(f"site and label must be different columns, got {site!r} for both")
+        skipped = {label, *sites, *_found(table, drop, "drop", findings)}
+        written = _found(table, categorical, "categorical", findings)
+
+        columns: list[Column] = []
+        left_out = []
+        with findings.noting():
+            labels = groups_of(table[label], "label", MAX_LABELS, label in written)
+        for name in (name for name in table if name not in skipped):
+            cells = table[name]
+            with findings.noting():
+                if name not in written and issubclass(kind := kind_of(cells), Numbers):
+                    columns.append(kind.of(str(name), cells, keep_outliers))
+                elif name not in written and _is_id(cells):
+                    left_out.append(str(name))
+                else:
+                    columns.append(Categories.of(str(name), cells, name in written))
+        findings.raise_any()
+        for name in left_out:
+            warnings.warn(
+                f"column {name!r} is left out: most of its values differ, as in an id or free "
+                "text. Name it in drop to agree, or in categorical to keep it",
+                stacklevel=2,
+            )
+        return cls(tuple(columns), labels, tuple(left_out), reward_limits)
+
+    @classmethod
+    def merge(cls, schemas: Iterable["Schema"]) -> Self:
+        """The schema of all their tables together, with columns in the order of the first."""
+        schemas, findings = list(schemas), Findings()
+        if not (schemas and all(isinstance(each, Schema) for each in schemas)):
+            raise ValueError(f"merge takes a list of one or more schemas, got {schemas!r}")
+        if len({fold(each.label.name) for each in schemas}) > 1:
+            raise ValueError(f"the labels differ: {[each.label.name for each in schemas]}")
+        limits = {each.reward_limits for each in schemas} - {None}
+        if len(limits) > 1:
+            raise ValueError(f"the reward_limits differ: {limits}")
+        left_out = {fold(name): name for each in schemas for name in each.left_out}
+        names = {fold(c.name): c.name for each in schemas for c in each.columns}
+        columns = []
+        for name in (name for key, name in names.items() if key not in left_out):
+            with findings.noting():
+                columns.append(_merged(name, schemas))
+        findings.raise_any()
+        label = Categories.merged([each.label for each in schemas])
+        return cls(tuple(columns), label, tuple(left_out.values()), next(iter(limits), None))
+
+    def save(self, path: PathLike) -> None:
+        """Write it as JSON that a person can read."""
+        write_atomically(path, self.to_json().encode())
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        try:
+            return cls.from_json(as_path(path).read_bytes())
+        except ValueError as error:
+            raise ValueError(f"cannot load {path}: {error}") from error
+
+    def to_json(self) -> str:
+        columns = [{"name": c.name, "kind": c.kind} | dataclasses.asdict(c) for c in self.columns]
+        body = dataclasses.asdict(self) | {"columns": columns}
+        return json.dumps(
+            {"format": FORMAT, "version": VERSION} | body, indent=2, ensure_ascii=False
+        )
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        try:
+            body = json.loads(text)
+            if body["format"] != FORMAT or body["version"] > VERSION:
+                found = f"{body['format']} of version {body['version']}"
+                raise ValueError(
+                    f"it is a {found}, and this release reads a {FORMAT} up to {VERSION}"
+                )
+            columns = tuple(KINDS[each.pop("kind")](**each) for each in body["columns"])
+            label, left_out = Categories(**body["label"]), tuple(body["left_out"])
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"it is damaged or no {FORMAT} ({error!r})") from error
+        return cls(columns, label, left_out, body.get("reward_limits"))
+
+    def __repr__(self) -> str:
+        return f"Schema(columns={self.names}, label={self.label.name!r}, labels={self.labels})"
+
+    @property
+    def names(self) -> list[str]:
+        """Those of the columns that a row must have."""
+        return [column.name for column in self.columns]
+
+    @property
+    def labels(self) -> list[str | float]:
+        """The actions' names, in order."""
+        return list(self.label.values)
+
+    @cached_property
+    def n_features(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    @property
+    def task(self) -> Task:
+        """A bandit whose observations are encoded rows."""
+        bound = max(getattr(column, "limit", 1) for column in self.columns)
+        # A filled cell adds 1 to a row's squared length, on average, unless it never varies.
+        filled = sum(column.count for column in self.columns if getattr(column, "sd", 1))
+        return Task(
+            spaces.Box(-bound, bound, (self.n_features,), np.float32),
+            spaces.Discrete(self.label.width),
+            horizon=1,
+            reward_range=self.reward_limits,
+            input_norm=math.sqrt(filled / self.label.count) or 1.0,
+            reward_limits=self.reward_limits,
+            schema=self,
+        )
+
+    def encode(self, rows: raw.Rows) -> Array:
+        """Features [n, d] of a DataFrame or a dict of columns, or [d] of a Series or one dict.
+
+        Columns are matched by name, and others are ignored.
+        """
+        given, batch = raw.columns_of(rows)
+        self._check_size(n := math.prod(batch))
+        features, findings, start = np.zeros((n, self.n_features), np.float32), Findings(), 0
+        for column, cells in zip(self.columns, raw.picked(given, self.names), strict=True):
+            with findings.noting():
+                column.write(cells, features[:, start : start + column.width])
+            start += column.width
+        findings.raise_any()
+        return features.reshape(*batch, self.n_features)
+
+    def observation(self, given: object) -> object:
+        """What an agent is to make of its input: raw rows are encoded, and arrays already are."""
+        listed = isinstance(given, list) and given and isinstance(given[0], Mapping)
+        if not (listed or isinstance(given, Mapping | pd.DataFrame | pd.Series)):
+            return given
+        if isinstance(given, pd.DataFrame | pd.Series) and raw.is_encoded(given, self.columns):
+            warnings.warn(
+                "these rows look standardised already, and are taken as they are. Pass raw rows, "
+                "or to say that they are encoded, an array",
+                stacklevel=4,
+            )
+            return given.to_numpy(float)
+        return self.encode(given)
+
+    def _check_size(self, n_rows: int) -> None:
+        if self.n_features > MAX_FEATURES or self.n_features * n_rows > MAX_CELLS:
+            widest = max(self.columns, key=lambda column: column.width)
+            text = (
+                f"the limits are {MAX_FEATURES:,} features and {MAX_CELLS:,} rows × features, but "
+                f"there are {self.n_features:,} features, {widest.width:,} of them from column "
+                f"{widest.name!r}: use fewer rows or categories"
+            )
+            raise TableError.of(Problem(text, "drop", widest.name))
+
+
+def groups_of(cells: pd.Series, role: str, limit: int, as_written: bool) -> Categories:
+    """The values of the label or the site, which every row must have."""
+    if (n_values := cells.nunique()) > limit or (role == "label" and _is_id(cells)):
+        raise ValueError(
+            f"the {role} column {cells.name!r} has {n_values:,} different values in "
+            f"{len(cells):,} rows; is it an id or a measurement? The limit is {limit:,}"
+            + ", and half the rows"
+            * (role == "label")
+        )
+    if (empty := np.flatnonzero(is_blank(cells))).size:
+        raise ValueError(
+            f"the {role} column {cells.name!r} is empty in {len(empty):,} rows, the first being "
+            f"data row {empty[0] + 1}: fill them in or remove them"
+        )
+    return Categories.of(str(cells.name), cells, as_written)
+
+
+def _is_id(cells: pd.Series) -> bool:
+    return cells.nunique() > max(FEW_VALUES, (~is_blank(cells)).sum() / 2)
+
+
+def _found(
+    table: pd.DataFrame, names: Sequence[Hashable], role: str, findings: Findings
+) -> list[Hashable]:
+    found = []
+    for name in [names] if isinstance(names, str) else names:
+        with findings.noting():
+            found.append(find_column(table, name, role))
+    return found
+
+
+def _merged(name: str, schemas: Sequence[Schema]) -> Column:
+    """A site where the column is empty cannot know its kind."""
+    parts = [c for each in schemas for c in each.columns if fold(c.name) == fold(name)]
+    if len(parts) != len(schemas):
+        text = f"column {name!r} is not in every table, just once: add it, if only empty"
+        raise TableError.of(Problem(text, "drop", name))
+    filled: list[checks.Unchecked] = [part for part in parts if part.count] or parts
+    if len(kinds := {part.kind for part in filled}) > 1:
+        text = f"column {name!r} is a {' and a '.join(sorted(kinds))} at different sites: mend it"
+        raise TableError.of(Problem(text, "categorical", name))
+    return type(filled[0]).merged(filled) if filled[0].count else parts[0]

@@ -1,0 +1,147 @@
+"""The bandit that a labelled table makes."""
+
+import copy
+import dataclasses
+import re
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fedgym.core.checks import Array
+from fedgym.core.files import PathLike
+from fedgym.core.tables.reading import TableLike, find_column, read_table
+from fedgym.core.tables.schema import MAX_LABELS, Schema, groups_of
+from fedgym.core.task import Task
+from fedgym.core.types import Integers, Keyword
+from fedgym.envs.base import BatchEnv, Move
+
+MAX_SITES = 10_000
+
+
+class DatasetBandit(BatchEnv):
+    """A round shows one row. There is an arm per label, and the right one pays 1.
+
+    Numbers are standardised and categories are one-hot. Each pass shows every row once, in a
+    new order.
+
+    Args:
+        data: A DataFrame, or the path of a CSV, TSV, Parquet or Excel file.
+        label: The column to predict; by default the schema's.
+        site: A column that says whose row it is. Each site is an agent that sees only its own.
+        drop: Columns to leave out, such as ids.
+        categorical: Columns to take as categories, exactly as they are written.
+        encoding: Of a text file.
+        instance_seed: Has no effect, since the table fixes the problem.
+        schema: A `fedgym.Schema` or its file, by which to read the rows; by default the table's.
+        header: False if the file has none. Its columns are then named from "1".
+        sheet: Of a workbook; by default the first that has the label.
+
+    Attributes:
+        labels, sites: Their names, in the order of the arms and of the agents.
+    """
+
+    def __init__(
+        self,
+        data: TableLike,
+        label: Hashable | None = None,
+        site: Hashable | None = None,
+        drop: Sequence[Hashable] = (),
+        categorical: Sequence[Hashable] = (),
+        encoding: str = "utf-8-sig",
+        instance_seed: int = 0,
+        schema: Schema | PathLike | None = None,
+        header: bool | None = None,
+        sheet: str | None = None,
+        **options: Keyword,
+    ) -> None:
+        if not (schema is None or isinstance(schema, Schema)):
+            schema = Schema.load(schema)
+        if label is None and schema is None:
+            raise ValueError("a table needs a label, the column to predict, or a schema")
+        label = schema.label.name if schema and label is None else label
+        self.table = table = read_table(data, [label], encoding, header, sheet)
+        self.label = find_column(table, label, "label")
+        task = self._encode(schema or Schema.from_table(table, label, site, drop, categorical))
+        self.rows = np.arange(len(table))
+        self.site_of_row: Array | None = None
+        self.sites: list[str | float] = []
+        if site is not None:
+            written = [categorical] if isinstance(categorical, str) else categorical
+            site = find_column(table, site, "site")
+            as_written = site in [find_column(table, name, "categorical") for name in written]
+            self.site_of_row, self.sites = _sites(table[site], as_written)
+        super().__init__(task, **options)
+
+    @property
+    def labels(self) -> list[str | float]:
+        return self.schema.labels
+
+    def read_by(self, schema: Schema) -> "DatasetBandit":
+        """The same rows, as an agent with this schema must see them."""
+        other = copy.copy(self)
+        BatchEnv.__init__(other, other._encode(schema), self.strict, self.render_mode)
+        return other
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows)
+
+    def split_by_site(self, n_agents: int) -> list["DatasetBandit"]:
+        """An env per site, each with that site's rows."""
+        if n_agents != len(self.sites):
+            raise ValueError(
+                f"n_agents must be {len(self.sites)}, one per site of the table, got {n_agents}"
+            )
+        parts = [copy.copy(self) for _ in self.sites]
+        for number, part in enumerate(parts):
+            part.rows, part.site_of_row = self.rows[self.site_of_row == number], None
+            part._open_streams(None)
+        return parts
+
+    def draw_starts(self, rng: np.random.Generator, n: int) -> Array:
+        return rng.permutation(self.rows)
+
+    def show(self, state: Integers) -> Array:
+        return self.contexts.take(state, axis=0)
+
+    def move(self, state: Integers, action: Integers, noise: Array) -> Move:
+        reward = 1.0 * (self.answers[state] == action)
+        return Move(state, reward, 1 - reward, True)
+
+    def describe(self, state: Integers) -> str:
+        return f"row {state}: " + " ".join(f"{entry:+.2f}" for entry in self.contexts[state])
+
+    def _encode(self, schema: Schema) -> Task:
+        labels = self.table[self.label]
+        self.schema, self.answers = schema, schema.label.codes(labels)
+        if (self.answers < 0).any():
+            groups_of(labels, "label", MAX_LABELS, as_written=True)  # it may just be empty
+            raise ValueError(
+                f"the label {labels[self.answers < 0].iloc[0]!r} is none of the schema's actions "
+                f"{schema.labels}: build on Schema.merge of all the tables' schemas"
+            )
+        self.contexts = schema.encode(self.table)
+        return dataclasses.replace(schema.task, reward_range=(0.0, 1.0))
+
+
+class DigitsBandit(DatasetBandit):
+    """The 1,797 digits of 8 × 8 pixels that scikit-learn ships (Alpaydin and Kaynak, UCI)."""
+
+    def __init__(self, **options: Keyword) -> None:
+        from sklearn.datasets import load_digits
+
+        super().__init__(load_digits(as_frame=True).frame, "target", **options)
+
+
+def _sites(cells: pd.Series, as_written: bool) -> tuple[Array, list[str | float]]:
+    """Each row's site, and their names, in which "site 2" comes before "site 10"."""
+    sites = groups_of(cells, "site", MAX_SITES, as_written)
+    if isinstance(sites.values[0], str):
+
+        def padded(name: object) -> str:
+            text = str(name) if as_written else str(name).casefold()
+            return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
+
+        sites = dataclasses.replace(sites, values=tuple(sorted(sites.values, key=padded)))
+    return sites.codes(cells), list(sites.values)

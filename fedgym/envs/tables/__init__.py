@@ -1,5 +1,0 @@
-"""Labelled tables as bandits."""
-
-from fedgym.envs.tables.bandit import DatasetBandit, DigitsBandit
-
-__all__ = ["DatasetBandit", "DigitsBandit"]

@@ -1,0 +1,66 @@
+"""Decisions that wait for their rewards."""
+
+import logging
+import time
+import uuid
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgym.core.checks import Array
+from fedgym.service.journal import Journal
+
+log = logging.getLogger("fedgym.site")
+
+
+class Decision(NamedTuple):
+    """What a site chose for one row.
+
+    Attributes:
+        id: By which its reward is reported.
+        action: Its number.
+        label: The action's name in the schema, or else its number.
+        probability: The chance that it had of being chosen.
+    """
+
+    id: str
+    action: int
+    label: str | float
+    probability: float
+
+
+class Decisions:
+    """Each is kept until it expires, so that a second reward is known for one."""
+
+    def __init__(self, journal: Journal, lifetime: float) -> None:
+        self.journal, self.execute, self.lifetime = journal, journal.connection.execute, lifetime
+
+    @property
+    def pending(self) -> int:
+        query = "SELECT count(*) FROM decisions WHERE reward IS NULL AND expires > ?"
+        return self.execute(query, (time.time(),)).fetchone()[0]
+
+    def add(self, x: Array, action: int, probability: float) -> str:
+        key, now = uuid.uuid4().hex, time.time()
+        with self.journal.writing():
+            query = "DELETE FROM decisions WHERE expires <= ? RETURNING reward"
+            unrewarded = self.execute(query, (now,)).fetchall().count((None,))
+            row = key, now + self.lifetime, x.tobytes(), action, probability
+            self.execute("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, NULL)", row)
+        if unrewarded:
+            log.warning("%d decisions expired with no reward, and teach nothing", unrewarded)
+        return key
+
+    def settle(self, key: str, reward: float) -> tuple[Array, int]:
+        """Note the reward of a pending decision, and give its observation and its action."""
+        query = "SELECT x, action, reward FROM decisions WHERE id = ? AND expires > ?"
+        if not (found := self.execute(query, (str(key), time.time())).fetchone()):
+            raise ValueError(
+                f"no decision has the id {key!r}: it is another site's, or has expired, which "
+                f"takes {self.lifetime:g} seconds"
+            )
+        x, action, earlier = found
+        if earlier is not None:
+            raise ValueError(f"decision {key} already has its reward, {earlier:g}")
+        self.execute("UPDATE decisions SET reward = ? WHERE id = ?", (reward, str(key)))
+        return np.frombuffer(x), action

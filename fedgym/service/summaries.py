@@ -1,0 +1,62 @@
+"""A few numbers about each upload, by which a site that has gone wrong stands out."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgym.agents.fitted.data import Data, Transitions
+from fedgym.core.outliers import FAR
+
+ENOUGH = 30  # samples for a mean to say something
+
+
+class Summary(NamedTuple):
+    """Of one upload, or of all of a site's. What sums do not show is None."""
+
+    samples: int
+    mean_reward: float | None
+    lowest_reward: float
+    highest_reward: float
+    largest_input: float | None
+
+    @classmethod
+    def of(cls, data: Data) -> "Summary":
+        low, high = data.reward_range.tolist()
+        if isinstance(data, Transitions):
+            measured = data.played.dtype.kind == "f"
+            largest = float(np.abs(data.played).max()) if measured else None
+            return cls(data.samples, data.reward.sum() / data.samples, low, high, largest)
+        squares = sum(gram.diagonal() for gram in data.grams)
+        mean = None if data.powers is None else data.powers[0] / data.samples
+        return cls(data.samples, mean, low, high, float(np.sqrt(np.max(squares) / data.samples)))
+
+    @property
+    def largest_reward(self) -> float:
+        return max(-self.lowest_reward, self.highest_reward)
+
+
+def oddities(site: str, summaries: Mapping[str, Summary]) -> Iterator[str]:
+    """How a site's values are far from the median of the other sites'."""
+    own, others = summaries[site], [each for name, each in summaries.items() if name != site]
+
+    def usual(field: str) -> float | None:
+        known = [value for each in others if (value := getattr(each, field)) is not None]
+        return statistics.median(known) if known else None
+
+    for field in ("largest_reward", "largest_input"):
+        if (typical := usual(field)) and (value := getattr(own, field) or 0) > FAR * typical:
+            yield f"its {field.replace('_', ' ')} is {value:g}, and the others' {typical:g}"
+    mean, span = (
+        usual("mean_reward"),
+        (usual("highest_reward") or 0) - (usual("lowest_reward") or 0),
+    )
+    known = own.samples >= ENOUGH and len(others) > 1  # of two, either could be the odd one
+    if (
+        known
+        and own.mean_reward is not None
+        and mean is not None
+        and abs(own.mean_reward - mean) > span / 2
+    ):
+        yield f"its mean reward is {own.mean_reward:g}, and the others' {mean:g}"
