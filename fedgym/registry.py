@@ -31,12 +31,14 @@ ENVS = {
     "LinearMDP": ("episodic:LinearMDP", "episodic, Bellman-complete for the linear class"),
     "QuadraticMDP": ("episodic:QuadraticMDP", "episodic, Bellman-complete for the quadratic class"),
     "RiverSwim": ("episodic:RiverSwim", "hard exploration along a chain"),
+    "DeepSea": ("episodic:DeepSea", "one path of 2ⁿ pays, and each step on it costs"),
     "CombinationLock": ("episodic:CombinationLock", "hard exploration from noisy observations"),
 }
 DISCOUNTED_ENVS = {
     "HardQLearning": ("discounted:HardQLearning", "the MDP of Q-learning's lower bound"),
     "HeterogeneousCoverage": ("discounted:HeterogeneousCoverage", "no agent covers it alone"),
     "RobustHard": ("discounted:RobustHard", "the hard case of robust learning"),
+    "WindyCliff": ("discounted:WindyCliff", "a cliff walk whose wind can differ by agent"),
     "FiniteMDP": ("discounted:FiniteMDPEnv", "any fedgym.FiniteMDP"),
 }
 ENVS |= DISCOUNTED_ENVS

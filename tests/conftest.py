@@ -1,10 +1,19 @@
+import contextlib
+
 import pytest
+from deploying import Deployment
 from hypothesis import settings
 
 from fedgym.agents.fitted.client import Client
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def deployment(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield Deployment(tmp_path, stack)
 
 
 @pytest.fixture

@@ -1,11 +1,8 @@
-import contextlib
 import dataclasses
-import io
 import json
 import shutil
 import socket
 import sqlite3
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,62 +13,18 @@ import httpx
 import numpy as np
 import pytest
 import trustme
+from deploying import TEAM
 from fastapi.testclient import TestClient
 from helpers import make, play
-from processes import free_port, started, wait_for
+from processes import started, wait_for
 
 import fedgym
 from fedgym import agents
 from fedgym.agents.fitted.data import Moments, Transitions
-from fedgym.cli import main
 from fedgym.service import wire
 from fedgym.service.app import make_app
 from fedgym.service.config import read_config
 from fedgym.service.server import DurableServer
-
-TEAM = 'agent = "AsyncNLinUCB"\nenv = "fedgym/LinearBandit-v0"\nseed = 0\n'
-
-
-class Deployment:
-    def __init__(self, folder, stack):
-        self.file, self.state, self.stack = folder / "team.toml", folder / "state", stack
-        self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        self.file.write_text(TEAM)
-
-    def start(self, *options):
-        command = "fedgym", "serve", self.file, "--state", self.state, "--port", self.port, *options
-        self.process = self.stack.enter_context(started(*command, stdout=subprocess.PIPE))
-        assert f"127.0.0.1:{self.port}" in self.process.stdout.readline()
-        return self
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def cli(self, *arguments):
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
-            assert main([*arguments, "--state", str(self.state)]) == 0
-        return printed.getvalue().removesuffix("\n")
-
-    def connect(self, site, **options):
-        self.token = self.cli("token", "add", site)
-        return fedgym.connect(self.url, token=self.token, **{"timeout": 60} | options)
-
-    def samples(self):
-        sites = json.loads(self.cli("status", "--json"))["sites"]
-        return {name: site["samples"] for name, site in sites.items()}
-
-    def held(self):
-        """The samples that a restarted server would plan on."""
-        self.kill()
-        return DurableServer(read_config(self.file), self.state).server.samples
-
-
-@pytest.fixture
-def deployment(tmp_path):
-    with contextlib.ExitStack() as stack:
-        yield Deployment(tmp_path, stack)
 
 
 @pytest.mark.parametrize(
@@ -83,11 +36,11 @@ def deployment(tmp_path):
         ("AsyncNLSVIUCB", "fedgym/RiverSwim-v0", {"functions": "tabular"}),
         ("AsyncNLSVIUCB", "CartPole-v1", {"functions": "kernel", "discount": 0.9}),
         ("FedLinUCB", "fedgym/LinearBandit-v0", {"alpha": 20}),
-        ("AsyncThompson", "fedgym/LinearBandit-v0", {}),
+        ("AsyncNLSVIUCB", "CartPole-v1", {"functions": "neural", "discount": 0.9}),
         ("AsyncThompson", "fedgym/RiverSwim-v0", {"functions": "tabular"}),
         ("AsyncSquareCB", "fedgym/LinearBandit-v0", {}),
         ("Federation", "fedgym/LinearMDP-v0", {"exploration": "greedy", "download_on_join": False}),
-        ("AsyncCoopLSVIUCB", "fedgym/LinearMDP-v0", {}),
+        ("AsyncNLinUCB", "fedgym/DigitsBandit-v0", {"functions": "kernel"}),
     ],
 )
 def test_sites_act_as_the_team_in_one_process(deployment, name, env_id, arguments):
@@ -116,12 +69,11 @@ def test_sites_work_on_through_a_kill_and_the_model_survives(deployment):
     assert fedgym.run(agent, env, episodes=300, seed=1).regret[-1] < 3
     with pytest.raises(ConnectionError, match="samples were not delivered"):
         agent.close()
-    deployment.start()
-    assert httpx.get(f"{deployment.url}/v1/policy", headers=headers).content == before
-    time.sleep(agent.link.pause)
-    play(agent, env, 1)
-    assert (deployment.samples(), agent.unsent) == ({"north": 501}, 0)
-    assert deployment.held() == 501
+    with agent.courier.lock:  # which keeps its retries back
+        deployment.start()
+        assert httpx.get(f"{deployment.url}/v1/policy", headers=headers).content == before
+    wait_for(lambda: not agent.unsent)  # with no further call
+    assert (deployment.samples(), deployment.held()) == ({"north": 500}, 500)
 
 
 def test_a_dropped_reply_is_not_counted_twice(deployment):
@@ -135,7 +87,7 @@ def test_a_dropped_reply_is_not_counted_twice(deployment):
     agent.connection.http.event_hooks["response"] = [drop_some]
     for seed in range(3):
         play(agent, make("LinearBandit"), 20, seed)
-        time.sleep(agent.link.pause)
+        time.sleep(agent.courier.pause)
     agent.close()
     assert len(replies) > 3
     assert (deployment.samples(), deployment.held()) == ({"north": 60}, 60)
@@ -247,7 +199,7 @@ ROW = Transitions.of(np.zeros(1, int), np.ones((1, 10)), np.zeros(1, int), np.on
 
 def test_a_bad_upload_changes_nothing(deployment, in_process):
     server, http, upload = in_process
-    before = server.download
+    before = server.published
     for cause, data in {
         "shape (1, 10)": dataclasses.replace(ROW, played=np.ones((1, 9))),
         "reward must be finite": dataclasses.replace(ROW, reward=np.array([np.nan])),
@@ -260,7 +212,7 @@ def test_a_bad_upload_changes_nothing(deployment, in_process):
         assert (reply.status_code, cause in reply.json()["detail"]) == (422, True)
     assert "damaged" in http.post("/v1/exchange", content=b"\x80\x04N.").text
     assert http.post("/v1/exchange", content=bytes(server.limit + 1)).status_code == 413
-    assert (server.download, deployment.samples()) == (before, {"north": 0})
+    assert (server.published, deployment.samples()) == (before, {"north": 0})
     assert upload(ROW).status_code == 200
 
 
@@ -303,7 +255,7 @@ def test_a_task_stands_in_for_an_env(deployment):
     ],
 )
 def test_what_cannot_be_served_is_refused_at_the_start(deployment, text, cause):
-    DurableServer(read_config(deployment.file), deployment.state).lock.close()
+    DurableServer(read_config(deployment.file), deployment.state).close()
     deployment.file.write_text(text)
     with pytest.raises(ValueError, match=cause):
         DurableServer(read_config(deployment.file), deployment.state)

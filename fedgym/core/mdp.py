@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from fedgym.core import checks, planning
 from fedgym.core.checks import Array
 from fedgym.core.coverage import Coverage, coverage_of
+from fedgym.core.dynamics import Outcome, check_played
 from fedgym.core.robust import checked_ball
 from fedgym.core.task import Problem, Task
 
@@ -64,10 +65,15 @@ class FiniteMDP:
 
     @classmethod
     def from_env(cls, env: Problem, discount: float | None = None) -> "FiniteMDP":
-        """The MDP of a discounted env of ours, or of a toy-text env, with its state numbers."""
+        """The MDP of a discounted env of ours, or of a toy-text env, with its state numbers.
+
+        An env that does not play as its table says, as inside a wrapper that changes the rewards,
+        is refused.
+        """
         core: checks.Unchecked = getattr(env, "unwrapped", env)
         mdp = getattr(core, "mdp", core)
         if isinstance(mdp, FiniteMDP):
+            check_played(env, mdp._outcomes, trusted=True)
             if discount is None:
                 return mdp
             parts = mdp.transitions, mdp.rewards, discount, mdp.action_mask
@@ -88,6 +94,7 @@ class FiniteMDP:
                 transitions[s, a, following] += probability
                 terminations[s, a, following] += probability * terminated
                 rewards[s, a] += probability * reward
+        check_played(env, lambda s, a: core.P[s][a], trusted=False)
         initial = getattr(core, "initial_state_distrib", None)
         return cls(transitions, rewards, discount, initial=initial, terminations=terminations)
 
@@ -140,6 +147,17 @@ class FiniteMDP:
         kernel, n = self.kernel, self.n_states
         restarting = kernel[..., :n] + kernel[..., n:].sum(axis=2, keepdims=True) * self.initial
         return coverage_of(restarting, self.initial, self.action_mask, policies)
+
+    def _outcomes(self, s: int, a: int) -> list[Outcome]:
+        """In the form of a toy-text table. An illegal action plays the first legal one."""
+        a = a if self.action_mask[s, a] else int(self.action_mask[s].argmax())
+        row = self.transitions[s, a]
+        ending = 0 * row if self.terminations is None else self.terminations[s, a]
+        return [
+            (chances[following], int(following), self.rewards[s, a], ends)
+            for ends, chances in ((False, row - ending), (True, ending))
+            for following in chances.nonzero()[0]
+        ]
 
     def _checked_terminations(self, given: ArrayLike | None) -> Array | None:
         if given is None:

@@ -124,6 +124,17 @@ def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
         env = env.env
 
 
+def moving_units(env: object) -> str | None:
+    """Why an env's old observations or rewards will not fit its new ones, if they will not."""
+    for layer in wrappers_of(env) if isinstance(env, gym.Env) else ():
+        if getattr(layer, "update_running_mean", False):
+            return (
+                f"{type(layer).__name__} changes its units as it runs, so stored steps stop fitting "
+                "new ones. Remove it: units do not matter here"
+            )
+    return None
+
+
 def time_limit(env: gym.Env) -> int | None:
     limits = (
         w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)

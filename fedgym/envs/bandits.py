@@ -1,7 +1,10 @@
 """Bandits that show fresh arm vectors each round."""
 
+import copy
+import math
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 from gymnasium import spaces
@@ -9,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from fedgym.core import checks
 from fedgym.core.checks import Array
+from fedgym.core.randomness import generator
 from fedgym.core.task import Task
 from fedgym.core.types import Integers, Keyword, Observation, Reals
 from fedgym.envs.base import BatchEnv, Move, instance_generator
@@ -102,7 +106,13 @@ class ArmBandit(BatchEnv):
 
 
 class SphereBandit(ArmBandit):
-    """Arms uniform on the unit sphere, and a mean reward that `instance_seed` fixes."""
+    """Arms uniform on the unit sphere, and a mean reward that `instance_seed` fixes.
+
+    Args:
+        heterogeneity: h, from 0 to 1. A site's mean reward is √(1 − h²) of the shared one and h of
+            one of its own.
+        site_index: Which site this is.
+    """
 
     def __init__(
         self,
@@ -110,13 +120,24 @@ class SphereBandit(ArmBandit):
         n_arms: int = 20,
         noise: float = 0.1,
         instance_seed: int = 0,
+        heterogeneity: float = 0.0,
+        site_index: int = 0,
         **options: Keyword,
     ) -> None:
         super().__init__(dim, n_arms, noise, **options)
         self.draw_instance(instance_generator(instance_seed))
+        site_index = checks.integer("site_index", site_index, low=0)
+        if own := checks.number("heterogeneity", heterogeneity, 0, 1, "[]"):
+            other = copy.copy(self)
+            other.draw_instance(generator(instance_seed, "site", site_index))
+            self.blend(math.sqrt(1 - own**2), other, own)
 
     @abstractmethod
     def draw_instance(self, rng: np.random.Generator) -> None: ...
+
+    def blend(self, shared: float, other: Self, own: float) -> None:
+        """Mix another instance into this one, with these weights."""
+        raise ValueError(f"{type(self).__name__} has no heterogeneity")
 
 
 class LinearBandit(SphereBandit):
@@ -124,6 +145,11 @@ class LinearBandit(SphereBandit):
 
     def draw_instance(self, rng: np.random.Generator) -> None:
         self.theta = unit_vectors(rng, (self.dim,))
+
+    def blend(self, shared: float, other: Self, own: float) -> None:
+        checks.integer("dim, for sites that differ,", self.dim, low=2)
+        apart = other.theta - (other.theta @ self.theta) * self.theta
+        self.theta = shared * self.theta + own * apart / np.linalg.norm(apart)
 
     def mean_reward(self, x: Array) -> Array:
         return x @ self.theta
@@ -156,6 +182,10 @@ class QuadraticBandit(SphereBandit):
         square = rng.standard_normal((checks.integer("dim", self.dim, high=2000),) * 2)
         self.matrix = (square + square.T) / np.linalg.norm(square + square.T, 2)
 
+    def blend(self, shared: float, other: Self, own: float) -> None:
+        matrix = shared * self.matrix + own * other.matrix
+        self.matrix = matrix / np.linalg.norm(matrix, 2)
+
     def mean_reward(self, x: Array) -> Array:
         return np.einsum("...i,...i->...", x @ self.matrix, x)
 
@@ -176,6 +206,10 @@ class NeuralBandit(SphereBandit):
         active = np.arange(16)[:, None] >> np.arange(4) & 1
         slopes = (np.hstack([active, 1 - active]) * self.output) @ self.hidden.T
         self.output /= np.linalg.norm(slopes, axis=1).max()
+
+    def blend(self, shared: float, other: Self, own: float) -> None:
+        self.hidden = np.hstack([self.hidden, other.hidden])
+        self.output = np.concatenate([shared * self.output, own * other.output]) / (shared + own)
 
     def mean_reward(self, x: Array) -> Array:
         return np.maximum(x @ self.hidden, 0) @ self.output

@@ -101,3 +101,23 @@ class RobustHard(FiniteMDPEnv):
             p = gap + (slack if radius < slack / 4 else radius / (1 + radius))
         transitions = np.array([[[1 - p, p], [1 - p + gap, p - gap]], [[0, 1], [0, 1]]])
         super().__init__(FiniteMDP(transitions, [[0, 0], [1, 1]], discount), **options)
+
+
+class WindyCliff(FiniteMDPEnv):
+    """A 4 × 4 cliff walk (Jin et al. 2022), from the bottom left. Actions go up, right, down, left.
+
+    The next two bottom cells pay −100 and the last +100, and all three lead back to the start.
+    Every other cell pays −1. With chance `wind`/3 a move goes down instead.
+    """
+
+    def __init__(self, wind: float = 0.5, discount: float = 0.95, **options: Keyword) -> None:
+        gust, start = checks.number("wind", wind, 0, 1, "[]") / 3, 12
+        cells = np.stack(np.divmod(np.arange(16), 4), axis=1)
+        reached = (cells[:, None] + [[-1, 0], [0, 1], [1, 0], [0, -1]]).clip(0, 3) @ [4, 1]
+        moves = np.eye(16)[reached]
+        transitions = (1 - gust) * moves + gust * moves[:, [2]]
+        transitions[start + 1 :] = np.eye(16)[start]
+        rewards = np.repeat([-1] * 13 + [-100, -100, 100], 4).reshape(16, 4)
+        super().__init__(
+            FiniteMDP(transitions, rewards, discount, initial=np.eye(16)[start]), **options
+        )

@@ -152,6 +152,26 @@ class RiverSwim(EpisodicEnv):
         return f"|{river}|  {super().describe(state)}"
 
 
+class DeepSea(EpisodicEnv):
+    """Sink through a grid, a row a step (Osband et al. 2020). Only going right every time pays 1.
+
+    Each move to the right costs `move_cost`/`size`. Which action goes right differs by cell.
+    """
+
+    def __init__(
+        self, size: int = 10, move_cost: float = 0.01, instance_seed: int = 0, **options: Keyword
+    ) -> None:
+        n = _checked_horizon(size := checks.integer("size", size), size, 2)
+        cost = checks.number("move_cost", move_cost, 0, 1) / n
+        right = instance_generator(instance_seed).integers(2, size=(n, n, 1)) == np.arange(2)
+        columns = (np.arange(n)[:, None] + np.where(right, 1, -1)).clip(0, n - 1)
+        rewards = right * (np.outer(np.eye(n)[-1], np.eye(n)[-1])[..., None] - cost)
+        shown = spaces.MultiDiscrete([n + 1, n])
+        # The row is part of the state, and no clock: under a discount one Q must tell rows apart.
+        task = Task(shown, spaces.Discrete(2), n, reward_range=(-cost, 1.0))
+        super().__init__(np.eye(n)[columns], rewards, np.eye(n)[0], task=task, **options)
+
+
 class CombinationLock(EpisodicEnv):
     """Two live states and a dead one at each step; one action of four stays alive.
 

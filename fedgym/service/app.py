@@ -138,7 +138,7 @@ class Routes:
                 content += chunk
                 if max(stated, len(content)) > limit:
                     raise self._refusal(site, 413, f"an upload may have at most {limit:,} bytes")
-        except ClientDisconnect:
+        except (ClientDisconnect, asyncio.CancelledError):  # the latter when it is told to stop
             raise HTTPException(400, "the upload was cut short") from None
         return bytes(content)
 

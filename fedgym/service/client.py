@@ -110,10 +110,12 @@ class RemoteAgent(Agent):
         self._finalizer = weakref.finalize(self, _release, courier, journal, self._pid)
         self._finalizer.atexit = False
         with courier.lock:
-            if not client.joined or about.get("join"):  # now, since `act` must not wait
+            new = about.get("join") and not client.policy.version
+            if new or not client.joined:  # now, since `act` must not wait
                 client.join()
                 courier.wait(connection.timeout)
-            courier.start()
+            if background or refresh:
+                courier.start()
 
     def __repr__(self) -> str:
         return f"RemoteAgent(site={self.site!r}, url={self.connection.url!r})"
@@ -267,11 +269,12 @@ def _meet(connection: Connection, journal: Journal, adopt: bool) -> dict[str, Tr
             raise
         log.warning("%s. The site starts with the model in %s", outage, journal.folder)
         return known
+    kept = [{key: value for key, value in about.items() if key != "uploads"}]  # which goes stale
     if known is None or (known["id"], known["site"]) == (about["id"], about["site"]):
-        journal.replace(team=[about])
+        journal.replace(team=kept)
     elif adopt:
         description.check_adoption(known, about, journal.read("upload") + journal.read("refused"))
-        journal.replace(team=[about], policy=[], receipt=[])
+        journal.replace(team=kept, policy=[], receipt=[])
     else:
         raise ValueError(
             f"{journal.folder} belongs to another server or site ({known['site']!r}): give this "

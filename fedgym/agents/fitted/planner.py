@@ -74,30 +74,31 @@ class Planner:
         same = same and not (space.relative and (grown or not memory.fresh))
         reckoned = rewards.reckon(memory, offset or 0, self.discount, self.adapts)
         since = (last.since or last.version) if same and before else version
-        return Policy(
-            (), self._beta(memory, reckoned.size), scaling, version, offset, since
-        ), reckoned
+        return Policy((), self._beta(memory, reckoned), scaling, version, offset, since), reckoned
 
     def _before_any_data(self) -> Policy:
         """Line 3: the largest value there can be, and the width of no data."""
         space, nothing = self.space, empty_memory(self.space)
-        heads, (bounds, size) = space.layout.heads, rewards.reckon(nothing, 0, self.discount, False)
+        heads, hoped = space.layout.heads, rewards.reckon(nothing, 0, self.discount, False)
         stages = tuple(
             Stage(
-                (Constant(float(bounds[1]) * self.steps_to_come(step)),) * heads,
+                (Constant(float(hoped.bounds[1]) * self.steps_to_come(step)),) * heads,
                 (space.no_width,) * heads,
                 (0.0,) * heads,
             )
             for step in range(space.n_stages)
         )
-        return Policy(stages, self._beta(nothing, size), space.first_scaling, version=0)
+        return Policy(stages, self._beta(nothing, hoped), space.first_scaling, version=0)
 
-    def _beta(self, memory: Memory, size: float) -> float:
+    def _beta(self, memory: Memory, reckoned: rewards.Rewards) -> float:
         if self.beta is not None:
             beta = self.beta(memory.samples) if callable(self.beta) else self.beta
             return checks.number("beta", beta)
+        bounds, size = reckoned
         if self.adapts and self.space.bandit and memory.samples:
-            needed = rewards.confidence(memory, size) / self.defaults.inflation
-            if needed > self.defaults.beta:
-                return self.exploration.default_beta(needed) * size
+            needed = (
+                rewards.confidence(memory, max(-bounds[0], bounds[1])) / self.defaults.inflation
+            )
+            if needed > self.defaults.beta * size:
+                return self.exploration.default_beta(needed / size) * size
         return self.default_beta * size

@@ -50,10 +50,7 @@ def _taken_in(fit: Fit, width: Model, x: Array, rewards: Array) -> tuple[Weights
         return None
     width = Shrunk.of(width)
     # A new fit after at most D rows also clears whatever rounding has built up.
-    if (
-        len(width.moves) + len(x) > x.shape[1]
-        or (width.by_base(x) ** 2).sum(axis=1).max() > MOST_LEVERAGE
-    ):
+    if len(width.moves) + len(x) > x.shape[1] or width.squares_at_base(x).max() > MOST_LEVERAGE:
         return None
     gains = width.times(x)
     factor, failed = lapack.dpotrf(gains @ x.T + np.eye(len(x)), lower=True)

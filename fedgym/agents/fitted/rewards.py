@@ -11,6 +11,8 @@ from fedgym.agents.fitted.regression import OnSums
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.core.checks import Array
 
+FEW_PLAYS = 30
+
 
 class Rewards(NamedTuple):
     """Less the offset.
@@ -57,8 +59,14 @@ def reckon(memory: Memory, offset: float, discount: float | None, adapts: bool) 
     low, high = np.subtract(stated or memory.reward_range, offset).tolist()
     bounds = np.array([0.0, 1.0] if low == high == 0 else [min(low, 0), max(high, 0)])
     size = float(np.abs(bounds).max())
-    if stated or memory.space.bandit or not memory.samples:
+    if stated or not memory.samples:
         return Rewards(bounds, size)
+    if memory.space.bandit:  # counted from the least, a long tail would double the size
+        from_least = offset and low == 0 < high
+        return Rewards(
+            bounds,
+            float(np.clip(3 * _variance(memory) ** 0.5, size / 2, size)) if from_least else size,
+        )
     if adapts and _only_costs_of_moving(memory):
         hope = size * max(1, memory.space.functions.domain.horizon / 2)
         return Rewards(np.array([bounds[0], hope]), hope)
@@ -73,20 +81,28 @@ def reckon(memory: Memory, offset: float, discount: float | None, adapts: bool) 
     return Rewards(bounds, float(np.median(paid)) if len(paid) else 1.0)
 
 
-def confidence(memory: Memory, size: float) -> float:
-    """σ·√(2·log(n/D)), in units of `size`: a β that grows enough to try any arm again.
+def confidence(memory: Memory, span: float) -> float:
+    """σ·√(2·log(n/n₀)), a β that grows enough to try any action again.
 
-    σ² is the variance of the rewards, and more while some action has hardly been played.
+    σ² is the variance of the rewards while some action has hardly been played, and then a
+    quarter of it. Before n₀, about ten samples a parameter, widths are large by themselves.
     """
-    space, (samples, _, plays, powers) = memory.space, memory.tally
+    space, (samples, _, plays, _) = memory.space, memory.tally
     parameters = space.layout.heads * space.n_features
     if space.functions.inputs == "pairs":
         parameters = space.functions.domain.n_pairs
-    if samples <= parameters or not (counted := plays.sum()):
+    start = max(parameters, min(10 * parameters, 300))
+    if samples <= start or not plays.any():
         return 0.0
-    mean, square = (powers / counted).tolist()
-    variance = min(max(square - mean**2, 0) / size**2, 1) + 0.5 / (1 + plays[plays > 0].min())
-    return math.sqrt(2 * variance * math.log(samples / parameters))
+    fewest = float(plays[plays > 0].min())
+    variance = min(_variance(memory), span**2) * min(max(FEW_PLAYS / fewest, 0.25), 1)
+    doubt = span**2 / 2 / (1 + fewest)  # rewards that have never varied may yet
+    return math.sqrt(2 * (variance + doubt) * math.log(samples / start))
+
+
+def _variance(memory: Memory) -> float:
+    mean, square = (memory.tally.powers / max(memory.tally.plays.sum(), 1)).tolist()
+    return max(square - mean**2, 0)
 
 
 def _ends_early(memory: Memory, discount: float | None) -> bool:

@@ -26,10 +26,9 @@ class Sizes:
         update = updates.between(updates.Holding.of(held), policy)
         size = self.of_data(data) + DOWNLOAD + size_of(update.policy.scaling)
         for stage in update.policy.stages:
-            size += STAGE
-            for fit, width in zip(stage.fits, stage.widths, strict=True):
-                if width is not None:
-                    size += 2 * (PART + ARRAY) + size_of(fit) + _of_width(width)
+            sent = [size_of(fit) for fit in stage.fits if fit is not None]
+            sent += [_of_width(width) for width in stage.widths if width is not None]
+            size += STAGE + sum(sent) + len(sent) * (PART + ARRAY)
         moves = (update.moves or {}).values()
         return size + sum(ARRAY + _triangular(*each.shape) for each in moves if each is not None)
 
@@ -47,12 +46,8 @@ class Sizes:
 
 def _of_width(width: object) -> int:
     if isinstance(width, Shrunk):
-        d = len(width.base)
-        return (
-            8 * d + _triangular(*width.moves.shape)
-            if updates.is_short(width)
-            else _triangular(d, d)
-        )
+        d = width.n_features
+        return _triangular(*width.moves.shape) if updates.is_short(width) else _triangular(d, d)
     if isinstance(width, Ellipsoid):
         root = width.root
         return _triangular(*root.shape) if root[0, -1] or root[0, 1 % len(root)] else 4 * len(root)

@@ -70,8 +70,8 @@ class FunctionSpace:
 
     def values(self, fits: Sequence[Fit], features: Array) -> Array:
         if len(fits) == 1:
-            return self._evaluate(fits[0], features).reshape(-1, self.layout.n_actions)
-        return np.array([self._evaluate(fit, features) for fit in fits]).T
+            return self.evaluate(fits[0], features).reshape(-1, self.layout.n_actions)
+        return np.array([self.evaluate(fit, features) for fit in fits]).T
 
     def widths(self, widths: Sequence[Model], features: Array) -> Array:
         if len(widths) == 1:
@@ -84,7 +84,7 @@ class FunctionSpace:
             return [slice(None)]
         return [(actions == head).nonzero()[0] for head in range(self.layout.heads)]
 
-    def _evaluate(self, fit: Fit, features: Array) -> Array:
+    def evaluate(self, fit: Fit, features: Array) -> Array:
         if type(fit) is Constant:
             return fit(features)
         values = self.functions.evaluate(fit, features)

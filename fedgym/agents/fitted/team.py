@@ -1,5 +1,6 @@
 """Clients and a server, put together."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -25,7 +26,7 @@ from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.codec import Tree
 from fedgym.core.randomness import generator
-from fedgym.core.task import Problem
+from fedgym.core.task import Problem, moving_units
 from fedgym.core.types import Observation
 
 
@@ -47,9 +48,11 @@ class Team(Agent):
     )
     bandit = False
     trigger: Trigger
+    _cautioned = False
 
     def __init__(self, env: Problem, n_agents: int, seed: int | None, settings: Settings) -> None:
         super().__init__(env, n_agents, seed)
+        self.caution(moving_units(env))
         ridge = cast(float | None, self.settled.get("ridge", settings.ridge))
         settings = replace(settings, defaults=self._settle("defaults", settings.defaults))
         self.discount = settings.discount_on(self.task, self.bandit)
@@ -118,6 +121,12 @@ class Team(Agent):
             values[rows], widths[rows] = scores.values + offset, scores.widths
         return values.reshape(*batch, -1), widths.reshape(*batch, -1)
 
+    def caution(self, cause: str | None) -> None:
+        """Warn, if there is a cause and this team has not warned before."""
+        if cause and not self._cautioned:
+            self._cautioned = True
+            warnings.warn(f"{type(self).__name__} may not be learning: {cause}", stacklevel=4)
+
     def join(self, index: int) -> None:
         """Let an agent download the policy, with nothing to upload."""
         self.clients[index].join()
@@ -131,6 +140,9 @@ class Team(Agent):
         values = np.empty((len(x), self.task.n_actions))
         for rows, scores in self._scores(policy, x, steps):
             values[rows] = exploited(self.planner.exploration, scores)
+            if policy.offset:  # an untried action ties with the least reward: prefer the known
+                doubt = scores.widths / (1 + scores.widths)
+                values[rows] -= 1e-12 * abs(policy.offset) * doubt
         return values
 
     def chances_under(self, policy: Policy, x: Array, step: int, legal: Array | None) -> Array:

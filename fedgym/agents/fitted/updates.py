@@ -49,7 +49,9 @@ def between(held: Holding | None, policy: Policy) -> Update:
     ):
         if (lacks := int(now - then)) == 0:
             moves[head] = None
-        elif isinstance(width, Shrunk) and 0 < lacks <= min(len(width.moves), len(width.base) // 2):
+        elif isinstance(width, Shrunk) and 0 < lacks <= min(
+            len(width.moves), width.n_features // 2
+        ):
             moves[head] = width.moves[-lacks:]
     if held.version == policy.version:
         return Update(replace(policy, stages=(), scaling=None), {})
@@ -99,7 +101,7 @@ def plain(policy: Policy) -> Policy:
 
 def is_short(width: Shrunk) -> bool:
     """Whether its base and its vectors take less room than a triangle."""
-    return width.base.ndim == 1 and len(width.moves) <= len(width.base) // 2
+    return not width.base.ndim and len(width.moves) <= width.n_features // 2
 
 
 def _compact(width: Model) -> Model:

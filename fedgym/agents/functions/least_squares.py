@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions.base import (
@@ -22,7 +22,6 @@ from fedgym.core.checks import Array
 from fedgym.core.codec import stored_as
 
 FEW_PARAMETERS = 150
-KNEE = 8  # M·α
 
 
 @stored_as("Weights")
@@ -58,14 +57,24 @@ class Ellipsoid(Record):
     @cached_property
     def is_well_rounded(self) -> bool:
         """Whether single precision keeps its widths to three digits, in any units."""
-        upper = not np.tril(self.root, -1).any()
-        return upper and bool((self.root.diagonal() >= 1e-4 * _lengths(self.root)).all())
+        lengths = _lengths(self.root)
+        return self.is_triangular and bool((self.root.diagonal() >= 1e-4 * lengths).all())
+
+    @cached_property
+    def is_triangular(self) -> bool:
+        return not np.tril(self.root, -1).any()
+
+    @cached_property
+    def is_ball(self) -> bool:
+        return np.array_equal(self.root, self.root[0, 0] * np.eye(len(self.root)))
 
     def __call__(self, features: Array) -> Array:
         return _lengths(self.spread(features))
 
     def spread(self, features: Array) -> Array:
         """Times a standard normal vector, it is a draw of the fit's error at each row."""
+        if len(features) * len(self.root) > 4000 and len(self.root) >= 100 and self.is_triangular:
+            return times_triangle(features, self.root)
         return features.dot(self.root)
 
     def ceiling(self, features: Array) -> Array:
@@ -78,6 +87,11 @@ class Ellipsoid(Record):
     def log_ratio(self, gram: Array) -> float:
         """log det(A + gram)/det(A), with no determinant that could overflow."""
         return np.linalg.slogdet(np.eye(len(gram)) + self.root.T @ gram @ self.root).logabsdet
+
+
+def times_triangle(rows: Array, upper: Array) -> Array:
+    """rows·upper, with half the work of a full product."""
+    return blas.dtrmm(1.0, upper.T, rows.T, lower=True).T
 
 
 def _lengths(rows: Array) -> Array:
@@ -93,7 +107,7 @@ def default_alpha(domain: Domain, n_features: int) -> float:
     """About where fewer messages begin to cost regret. A large model is dear to send."""
     if n_features * domain.heads > FEW_PARAMETERS or domain.discounted:
         return 1.0
-    return 1 / domain.n_agents if domain.defaults == 1 else min(1.0, KNEE / domain.n_agents)
+    return 1 / domain.n_agents if domain.defaults == 1 else min(0.65, 8 / domain.n_agents)
 
 
 class LeastSquares(FunctionClass):

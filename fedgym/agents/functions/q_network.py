@@ -55,7 +55,7 @@ class QNetwork(HeuristicWidth):
 
     def prepare(self) -> None:
         checks.require("torch", "torch")
-        self.waves = Kernel(n_waves=100, slope=0, length_scale=LENGTH).bound_to(self.domain)
+        self.waves = Kernel(n_waves=100, slope=0, length_scale=1).bound_to(self.domain)
 
     def features(self, inputs: Array) -> Array:
         return np.hstack([inputs, self.waves.features(inputs)])
@@ -70,10 +70,7 @@ class QNetwork(HeuristicWidth):
         return tuple(each.astype(np.float32) for each in drawn)
 
     def defaults(self) -> Defaults:
-        return Defaults(alpha=ALPHA, beta=BETA, ridge=RIDGE)
-
-
-ALPHA, BETA, RIDGE, LENGTH = 2.0, 4.0, 0.3, 1.0
+        return Defaults(alpha=2.0, beta=4.0, ridge=0.3)
 
 
 def for_control(functions: FunctionClass) -> FunctionClass:

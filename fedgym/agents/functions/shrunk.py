@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fedgym.agents.federation.traffic import Record
-from fedgym.agents.functions.least_squares import Ellipsoid
+from fedgym.agents.functions.least_squares import Ellipsoid, times_triangle
 from fedgym.core.checks import Array
 from fedgym.core.codec import stored_as
 
@@ -18,7 +18,7 @@ class Shrunk(Record):
     """‖φ‖ in A⁻¹ = base·baseᵀ − Σ vvᵀ, with a vector v for each row since `base` was made.
 
     Attributes:
-        base: A root [D, D], or just its diagonal [D].
+        base: An upper triangular root [D, D], or before any data, a number that stands for a multiple of I.
         moves: A row [v, step] for each: the fit θ moved by step·v.
     """
 
@@ -30,25 +30,30 @@ class Shrunk(Record):
         if isinstance(width, Shrunk):
             return width
         root = width.root
-        diagonal = np.count_nonzero(root) == np.count_nonzero(root.diagonal())
-        return cls(root.diagonal().copy() if diagonal else root, np.empty((0, len(root) + 1)))
+        return cls(np.array(root[0, 0]) if width.is_ball else root, np.empty((0, len(root) + 1)))
+
+    @property
+    def n_features(self) -> int:
+        return self.moves.shape[1] - 1
 
     @property
     def vectors(self) -> Array:
         return self.moves[:, :-1]
 
     def __call__(self, features: Array) -> Array:
-        whole, less = self.by_base(features), features @ self.vectors.T
-        return np.sqrt(np.maximum(np.vecdot(whole, whole) - np.vecdot(less, less), 0))
+        less = features @ self.vectors.T
+        return np.sqrt(np.maximum(self.squares_at_base(features) - np.vecdot(less, less), 0))
 
-    def by_base(self, features: Array) -> Array:
-        return features * self.base if self.base.ndim == 1 else features @ self.base
+    def squares_at_base(self, features: Array) -> Array:
+        if not self.base.ndim:
+            return np.vecdot(features, features) * self.base.item() ** 2
+        whole = times_triangle(features, self.base)
+        return np.vecdot(whole, whole)
 
     def times(self, features: Array) -> Array:
         """φ·A⁻¹ for each row."""
-        whole = self.by_base(features)
-        whole = whole * self.base if self.base.ndim == 1 else whole @ self.base.T
-        return whole - features @ self.vectors.T @ self.vectors
+        vectors = self.vectors
+        return features.dot(self.base).dot(self.base.T) - features @ vectors.T @ vectors
 
     def extended(self, moves: Array) -> "Shrunk":
         """Versions share their rows: the newest has spare room behind its own to write into."""
@@ -65,7 +70,7 @@ class Shrunk(Record):
     @cached_property
     def folded(self) -> Ellipsoid:
         """The same width, with the root that a factorisation would give."""
-        inverse = self.times(np.eye(len(self.base)))
+        inverse = self.times(np.eye(self.n_features))
         factor, failed = lapack.dpotrf(inverse[::-1, ::-1], lower=True)
         if not failed:
             return Ellipsoid(factor[::-1, ::-1].copy())

@@ -4,7 +4,6 @@ import warnings
 from weakref import WeakValueDictionary
 
 from fedgym.agents.fitted.team import Team
-from fedgym.experiments.running.ledger import Ledger
 from fedgym.experiments.running.roster import Roster
 
 FAR = 3  # times too many or too few
@@ -34,18 +33,3 @@ class Plans:
                     "episodes that it will play in all calls of run together",
                     stacklevel=3,
                 )
-
-
-def check_some_episode_ended(roster: Roster, ledger: Ledger) -> None:
-    if ledger.unfinished < len(ledger):
-        return
-    for own in roster.ours():
-        team = getattr(own, "team", own)
-        team = getattr(team, "algorithm", team)  # of a connected agent
-        if isinstance(team, Team) and team.looks_ahead:
-            return warnings.warn(
-                f"no episode ended in these {ledger.steps:,} steps, so {type(team).__name__} "
-                "learnt nothing: it learns only as one ends, and each call of run starts a new "
-                "one. Pass episodes= or more steps, or give the env a shorter time limit",
-                stacklevel=3,
-            )

@@ -11,8 +11,9 @@ from fedgym.core.task import Task, time_limit
 from fedgym.core.threads import one_thread
 from fedgym.experiments.running.blocks import play_in_blocks
 from fedgym.experiments.running.board import Board
-from fedgym.experiments.running.budget import Plans, check_some_episode_ended
+from fedgym.experiments.running.budget import Plans
 from fedgym.experiments.running.compiled import play_compiled
+from fedgym.experiments.running.diagnosis import warn_if_not_learning, warn_of_moving_units
 from fedgym.experiments.running.evaluator import Evaluator
 from fedgym.experiments.running.ledger import Ledger, Watcher
 from fedgym.experiments.running.progress import Callback, Progress
@@ -90,6 +91,7 @@ def run(
         for own in roster.ours():
             _check_spaces(own.team if isinstance(own, Member) else own, seats)
             own.reset()
+        warn_of_moving_units(roster, seats)
         plans = Plans(roster)
         if episodes and steps is None:
             plans.check(episodes)
@@ -97,7 +99,7 @@ def run(
             _play(roster, seats, turns, ledger, transit, together)
     if not ledger.stopped:  # how many episodes the steps hold is known only now
         plans.check(len(ledger))
-    check_some_episode_ended(roster, ledger)
+    warn_if_not_learning(roster, ledger)
     return ledger.result()
 
 

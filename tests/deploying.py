@@ -1,0 +1,94 @@
+"""A real server on loopback, and a proxy that can misbehave."""
+
+import contextlib
+import http.server
+import io
+import json
+import subprocess
+import threading
+
+import httpx
+from processes import free_port, started
+
+import fedgym
+from fedgym.cli import main
+from fedgym.service.config import read_config
+from fedgym.service.server import DurableServer
+
+TEAM = 'agent = "AsyncNLinUCB"\nenv = "fedgym/LinearBandit-v0"\nseed = 0\n'
+
+
+class Deployment:
+    def __init__(self, folder, stack):
+        self.file, self.state, self.stack = folder / "team.toml", folder / "state", stack
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.file.write_text(TEAM)
+
+    def start(self, *options):
+        command = "fedgym", "serve", self.file, "--state", self.state, "--port", self.port, *options
+        self.process = self.stack.enter_context(started(*command, stdout=subprocess.PIPE))
+        assert f"127.0.0.1:{self.port}" in self.process.stdout.readline()
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def cli(self, *arguments):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            assert main([*arguments, "--state", str(self.state)]) == 0
+        return printed.getvalue().removesuffix("\n")
+
+    def connect(self, site, **options):
+        self.token = self.cli("token", "add", site)
+        return fedgym.connect(self.url, token=self.token, **{"timeout": 60} | options)
+
+    def samples(self):
+        sites = json.loads(self.cli("status", "--json"))["sites"]
+        return {name: site["samples"] for name, site in sites.items()}
+
+    def held(self):
+        """The samples that a restarted server would plan on."""
+        self.kill()
+        with contextlib.closing(DurableServer(read_config(self.file), self.state)) as restarted:
+            return restarted.server.samples
+
+
+@contextlib.contextmanager
+def proxy_to(url):
+    """Its `meddle(request, body)` may answer in the server's place, and say so with True."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            if not proxy.meddle(self, body):
+                headers = {"Authorization": self.headers["Authorization"]}
+                reply = client.request(self.command, url + self.path, content=body, headers=headers)
+                proxy.crossed.append((body, reply.content))
+                self.answer(reply.status_code, reply.content)
+
+        do_POST = do_GET
+
+        def answer(self, status, content=b"", **headers):
+            self.send_response(status)
+            for name, value in (headers | {"Content_Length": len(content)}).items():
+                self.send_header(name.replace("_", "-"), value)
+            self.end_headers()
+            self.wfile.write(content)
+            return True
+
+        def log_message(self, *_):
+            pass
+
+    with (
+        httpx.Client(trust_env=False, timeout=60) as client,
+        http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy,
+    ):
+        proxy.url, proxy.crossed = f"http://127.0.0.1:{proxy.server_port}", []
+        proxy.meddle = lambda request, body: False
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            yield proxy
+        finally:
+            proxy.shutdown()

@@ -1,0 +1,114 @@
+"""Operating a server: watching it, stopping it, and erasing from it."""
+
+import contextlib
+import json
+import resource
+import shutil
+import socket
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+from helpers import make, play
+from prometheus_client.parser import text_string_to_metric_families
+
+from fedgym.agents.fitted.data import Transitions
+from fedgym.cli import main
+from fedgym.service import wire
+from fedgym.service.config import read_config
+from fedgym.service.server import DurableServer
+
+TASK = 'agent = "Federation"\nseed = 0\nfunctions = "{}"\n[task]\nn_actions = 2\nn_features = 3\nhorizon = 1'
+MARK = 123456.789012  # a reward that can be found in a file
+
+
+def upload(server, site, name, scale=1.0):
+    rng = np.random.default_rng(name)
+    columns = rng.normal(size=(40, 3)), rng.integers(2, size=40), scale * rng.random(40)
+    data = Transitions.of(np.zeros(40, int), *columns)
+    return server.exchange(site, wire.encode({"id": str(name), "server": server.id, "data": data}))
+
+
+def opened(deployment, state):
+    deployment.state = state
+    for site in ("a", "b", "c"):
+        deployment.cli("token", "add", site)
+    return contextlib.closing(DurableServer(read_config(deployment.file), state))
+
+
+@pytest.mark.parametrize("functions", ["linear", "kernel", "neural"])
+def test_after_forget_the_model_is_one_that_never_had_the_uploads(deployment, tmp_path, functions):
+    deployment.file.write_text(TASK.format(functions))
+    with opened(deployment, tmp_path / "clean") as clean:
+        expected = [upload(clean, site, name) for name, site in enumerate("abac")][-1]
+    with opened(deployment, tmp_path / "spoilt") as server:
+        upload(server, "a", 0), upload(server, "b", 1)
+        time.sleep(0.01)
+        since = datetime.now(UTC).isoformat()
+        upload(server, "b", 9, scale=1e6), upload(server, "a", 2)
+        assert "b is far from the other sites" in deployment.cli("status")
+        assert "Erased 40 samples" in deployment.cli("forget", "b", "--since", since)
+        upload(server, "b", 9, scale=1e6)  # a retry
+        assert upload(server, "c", 3) == expected
+    assert deployment.samples() == {"a": 80, "b": 40, "c": 40}
+    assert "far from" not in deployment.cli("status")
+
+
+def test_forget_reaches_the_disk_and_the_sites_of_a_running_server(deployment):
+    def on_disk():
+        return any(np.float64(MARK).tobytes() in p.read_bytes() for p in deployment.state.iterdir())
+
+    deployment.file.write_text(TASK.format("linear"))
+    good, bad = deployment.start().connect("good"), deployment.connect("bad")
+    for site, action, reward in ((good, 0, 1), (good, 1, 0), (bad, 1, MARK)):
+        site.observe([1, 2, 3], action, reward, None, True, False)
+    good.sync()
+    assert (good.predict([1, 2, 3])[0], on_disk()) == (1, True)
+    deployment.cli("forget", "bad")
+    good.sync()
+    assert (good.predict([1, 2, 3])[0], on_disk()) == (0, False)
+
+
+def test_uploads_of_version_1_have_no_time_to_go_by(tmp_path, capsys):
+    state = str(shutil.copytree(Path(__file__).parent / "data/v1", tmp_path / "state"))
+    assert main(["forget", "north", "--state", state, "--since", "2020-01-01"]) == 2
+    assert main(["forget", "north", "--state", state]) == 0
+    said = capsys.readouterr()
+    assert "with no times" in said.err
+    assert "Erased 10 samples" in said.out
+
+
+def test_metrics_health_and_a_clean_stop(deployment, tmp_path):
+    name, env = 'x"} 1\\ é', make("LinearBandit")
+    with deployment.start().connect(name) as site, httpx.Client(base_url=deployment.url) as http:
+        play(site, env, 20)
+        site.sync()
+        assert http.get("/metrics").status_code == 401
+        text = http.get("/metrics", headers={"Authorization": f"Bearer {deployment.token}"}).text
+        found = {each.name: each.samples[0] for each in text_string_to_metric_families(text)}
+        assert found["fedgym_site_samples"][1:3] == ({"site": name}, 20)
+        status = json.loads(deployment.cli("status", "--json"))["sites"][name]
+        assert found["fedgym_site_mean_reward"].value == status["mean_reward"] > 0
+
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.prlimit(deployment.process.pid, resource.RLIMIT_FSIZE, (1, limits[1]))
+        play(site, env, 1)
+        with pytest.raises(ConnectionError, match="cannot be stored"):
+            site.sync()
+        assert http.get("/health").status_code == 503
+        resource.prlimit(deployment.process.pid, resource.RLIMIT_FSIZE, limits)
+        site.sync()
+        assert http.get("/health").status_code == 200
+
+    with socket.create_connection(("127.0.0.1", deployment.port)) as half_sent:
+        head = f"Host: x\r\nAuthorization: Bearer {deployment.token}\r\nContent-Length: 999"
+        half_sent.sendall(f"POST /v1/exchange HTTP/1.1\r\n{head}\r\n\r\nPK".encode())
+        deployment.process.terminate()
+        deployment.process.wait(60)
+    (alone := tmp_path / "alone").mkdir()
+    shutil.copy(deployment.state / "server.sqlite", alone)
+    deployment.state = alone
+    assert deployment.held() == 21
