@@ -7,10 +7,14 @@ from fedgym.registry import load, register_envs
 
 if TYPE_CHECKING:
     from fedgym.agents.federation.network import Network
+    from fedgym.agents.federation.privacy import Privacy
+    from fedgym.core.logs.log import Log
     from fedgym.core.mdp import FiniteMDP
     from fedgym.core.tables.schema import Schema
     from fedgym.core.task import Task
     from fedgym.experiments.comparing import compare
+    from fedgym.experiments.offline.estimators import evaluate
+    from fedgym.experiments.offline.recording import record
     from fedgym.experiments.running.result import Result
     from fedgym.experiments.running.run import run
     from fedgym.experiments.running.sb3 import sb3_model
@@ -19,13 +23,17 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "FiniteMDP",
+    "Log",
     "Network",
+    "Privacy",
     "Result",
     "Schema",
     "Task",
     "compare",
     "connect",
+    "evaluate",
     "load",
+    "record",
     "run",
     "sb3_model",
 ]
@@ -33,12 +41,16 @@ __all__ = [
 # Each name is imported at its first use, so that `import fedgym` costs little.
 _HOMES = {
     "FiniteMDP": "core.mdp",
+    "Log": "core.logs.log",
     "Network": "agents.federation.network",
+    "Privacy": "agents.federation.privacy",
     "Result": "experiments.running.result",
     "Schema": "core.tables.schema",
     "Task": "core.task",
     "compare": "experiments.comparing",
     "connect": "service.client",
+    "evaluate": "experiments.offline.estimators",
+    "record": "experiments.offline.recording",
     "run": "experiments.running.run",
     "sb3_model": "experiments.running.sb3",
 }

@@ -23,6 +23,7 @@ from fedgym.agents.qlearning.generative import (
     SyncQLearning,
     VarianceReducedQLearning,
 )
+from fedgym.agents.qlearning.offline import FedLCBQ
 from fedgym.agents.qlearning.trajectory import DoubleQLearning, FedAsynQ, QLearning
 from fedgym.agents.uniform import RandomAgent
 
@@ -38,6 +39,7 @@ __all__ = [
     "DisLinUCB",
     "DoubleQLearning",
     "FedAsynQ",
+    "FedLCBQ",
     "FedLinUCB",
     "FedSynQ",
     "Federation",

@@ -50,4 +50,6 @@ def keywords_of(make: Callable[..., object]) -> list[str]:
 
 
 def _is_problem(value: object) -> bool:
+    if isinstance(value, list | tuple) and value:  # one for each agent
+        return _is_problem(value[0])
     return isinstance(value, gym.Env | Task) or hasattr(getattr(value, "unwrapped", value), "task")

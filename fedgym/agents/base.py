@@ -59,6 +59,7 @@ class Agent(ABC):
         looks_ahead: Whether it learns from next observations.
         quick: Whether a quick driver may stand in for `act` and `observe`. A subclass that has
             steps of its own loses this.
+        has_own_models: Whether each member is to be judged by its own model, not the team's.
         planned_episodes: The `total_episodes` that its settings rest on, or None if none do.
         call: The arguments that it was built with, and that `load` builds it with again.
         settled: What it made of those left open, such as the seed.
@@ -66,7 +67,7 @@ class Agent(ABC):
 
     saved: tuple[str, ...] = ("traffic",)
     looks_ahead = True
-    quick = False
+    quick = has_own_models = False
     planned_episodes: int | None = None
     why_no_network = "it has no server to talk to"
     defined: ClassVar[int]  # later classes have higher numbers
@@ -113,6 +114,10 @@ class Agent(ABC):
     def _probabilities(self, index: int, x: Array, legal: Array | None) -> Array:
         """The chances [n, A] with which `_act` would now play each action. Nothing changes."""
         raise NotImplementedError(f"{type(self).__name__} does not say how likely its actions are")
+
+    def _probabilities_at(self, index: int, x: Array, legal: Array | None, step: int) -> Array:
+        """The same at this step of an episode, for an agent that is not being told of steps."""
+        return self._probabilities(index, x, legal)
 
     def _reset(self, index: int) -> None:  # noqa: B027 (most agents keep nothing per episode)
         """Abandon a member's episode."""
@@ -204,8 +209,13 @@ class Agent(ABC):
     def _restore(self, state: Tree) -> None:
         restore(self, state)
 
+    @property
+    def _reward_limits(self) -> tuple[float, float] | None:
+        """Those outside which a reward is refused."""
+        return self.task.reward_limits
+
     def _checked_reward(self, reward: float) -> float:
-        if limits := self.task.reward_limits:
+        if limits := self._reward_limits:
             return checks.number("reward, by the reward_limits,", reward, *limits, ends="[]")
         return checks.number("reward", reward, -LARGEST, LARGEST)
 

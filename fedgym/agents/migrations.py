@@ -53,15 +53,22 @@ def _from_version_1(body: Tree) -> Tree:
     """Clients gain an outbox, and servers a memory and the ids of the uploads that they hold."""
 
     def outbox(old: Tree) -> Tree:
-        return {"rows": old["rows"], "parts": old["parts"], "sealed": [], "uploads": 0}
+        return {
+            "rows": old["rows"],
+            "parts": old["parts"],
+            "sealed": [],
+            "uploads": 0,
+            "released": 0,
+        }
 
     def server(old: Tree) -> Tree:
-        log = [(0, data) for data in old["log"]]
+        log = [(0, data, False) for data in old["log"]]
         return {"memory": {"data": old["data"]}, "policy": old["policy"], "log": log, "held": {}}
 
     state = dict(body["state"])
     if "planner" in state:
         state["exploration"] = state["trigger"] = {}
+        state["tables_seen"] = []
         state["clients"] = [old | {"outbox": outbox(old)} for old in state["clients"]]
         state["servers"] = [server(old) for old in state["servers"]]
     if "hub" in state:

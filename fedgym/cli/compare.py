@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # than the team talks, since that costs it no messages.
 TOGETHER = {"together": "AsyncNLinUCB(functions=kernel)"}
 ALONE = {"alone": "Independent(functions=kernel, alpha=0.5)"}
+PERSONAL = {"personal": "Federation(functions=kernel, personal=True)"}
 
 
 def add_commands(commands: Commands) -> None:
@@ -69,7 +70,7 @@ def run_comparison(arguments: argparse.Namespace) -> int:
         if "data" not in table or not {"label", "schema"} & set(table):
             raise ValueError("a table needs both --data and --label")
         envs = [*envs, Entry("DatasetBandit", table, Path(table["data"]).name)]
-        agents = agents or TOGETHER | ALONE
+        agents = agents or TOGETHER | ALONE | (PERSONAL if "site" in table else {})
     if not envs or not agents:
         raise ValueError("compare needs --env and --agent, or --data and --label")
     names = "episodes", "steps", "seeds", "schedule", "eval_every", "out", "workers", "cluster"

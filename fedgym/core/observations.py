@@ -78,6 +78,23 @@ class Encoder:
             return self._read(self.leaves[0], obs, batch, name)
         return np.concatenate([self._read(leaf, obs, batch, name) for leaf in self.leaves], axis=-1)
 
+    def decode(self, x: Array, legal: Array) -> Observation:
+        """The batch of observations that `x` [n, d] stands for."""
+        ends = np.cumsum([len(leaf.sizes) for leaf in self.leaves])[:-1]
+        parts: dict[tuple[str | int, ...], Array] = {("action_mask",): legal}
+        for leaf, values in zip(self.leaves, np.split(x, ends, axis=1), strict=True):
+            values = values if leaf.start is None else (values + leaf.start).astype(np.int64)
+            parts[leaf.path] = values.reshape(len(x), *leaf.shape)
+
+        def built(space: spaces.Space, path: tuple[str | int, ...]) -> Observation:
+            if isinstance(space, spaces.Dict):
+                return {key: built(part, (*path, key)) for key, part in space.items()}
+            if isinstance(space, spaces.Tuple):
+                return tuple(built(part, (*path, place)) for place, part in enumerate(space))
+            return parts[path]
+
+        return built(self.task.observation_space, ())
+
     def legal(
         self, obs: Observation, x: Array, action_mask: ArrayLike | None = None
     ) -> Array | None:

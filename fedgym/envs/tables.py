@@ -2,11 +2,9 @@
 
 import copy
 import dataclasses
-import re
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-import pandas as pd
 
 from fedgym.core.checks import Array
 from fedgym.core.files import PathLike
@@ -70,7 +68,8 @@ class DatasetBandit(BatchEnv):
             written = [categorical] if isinstance(categorical, str) else categorical
             site = find_column(table, site, "site")
             as_written = site in [find_column(table, name, "categorical") for name in written]
-            self.site_of_row, self.sites = _sites(table[site], as_written)
+            sites = groups_of(table[site], "site", MAX_SITES, as_written).by_number()
+            self.site_of_row, self.sites = sites.codes(table[site]), list(sites.values)
         super().__init__(task, **options)
 
     @property
@@ -132,16 +131,3 @@ class DigitsBandit(DatasetBandit):
         from sklearn.datasets import load_digits
 
         super().__init__(load_digits(as_frame=True).frame, "target", **options)
-
-
-def _sites(cells: pd.Series, as_written: bool) -> tuple[Array, list[str | float]]:
-    """Each row's site, and their names, in which "site 2" comes before "site 10"."""
-    sites = groups_of(cells, "site", MAX_SITES, as_written)
-    if isinstance(sites.values[0], str):
-
-        def padded(name: object) -> str:
-            text = str(name) if as_written else str(name).casefold()
-            return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
-
-        sites = dataclasses.replace(sites, values=tuple(sorted(sites.values, key=padded)))
-    return sites.codes(cells), list(sites.values)

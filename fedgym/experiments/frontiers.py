@@ -17,7 +17,7 @@ def frontiers(out: Path, quick: bool) -> list[Comparison]:
             family.envs,
             _swept(name, family, every=3 if quick else 1),
             episodes=family.episodes // (50 if quick else 1),
-            seeds=1 if quick else 10,
+            seeds=1 if quick else 5,
             out=out / name,
         )
         for name, family in FAMILIES.items()

@@ -5,13 +5,17 @@ import datetime
 import logging
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fedgym.agents.base import Agent, Step
+from fedgym.agents.federation.privacy import Privacy, system_noise
+from fedgym.agents.fitted.protection import Protection
 from fedgym.core import checks
 from fedgym.core.checks import Array
 from fedgym.core.codec import Tree
@@ -24,6 +28,9 @@ from fedgym.service.decisions import Decision, Decisions
 from fedgym.service.journal import Journal
 from fedgym.service.link import HttpLink
 from fedgym.service.outbox import JournalledOutbox
+
+if TYPE_CHECKING:
+    from fedgym.core.logs.log import Log
 
 log = logging.getLogger("fedgym.site")
 
@@ -44,6 +51,8 @@ def connect(
     refresh: Seconds | None = None,
     expire_after: Seconds = WEEK,
     adopt: bool = False,
+    min_batch: int | None = None,
+    privacy: Privacy | None = None,
 ) -> "RemoteAgent":
     """An agent that learns with the server at `url`. Threads may share it.
 
@@ -60,6 +69,8 @@ def connect(
         refresh: Download the model whenever this many seconds have passed with no exchange.
         expire_after: The seconds for which a decision waits for its reward; by default a week.
         adopt: Deliver what `state` holds to this server, though it was kept for another.
+        min_batch: Refuse a server whose own `min_batch` is less than this.
+        privacy: Refuse a server whose own `privacy` has a larger ε or δ than this.
     """
     index, lifetime = checks.integer("index", index, low=0), _seconds("expire_after", expire_after)
     refresh = None if refresh is None else _seconds("refresh", refresh)
@@ -70,7 +81,7 @@ def connect(
         journal = opened.enter_context(
             contextlib.closing(Journal((state and as_path(state)) or None))
         )
-        about = _meet(connection, journal, adopt)
+        about = _meet(connection, journal, adopt, Protection(min_batch, privacy))
         agent = RemoteAgent(connection, journal, about, seed, index, background, refresh, lifetime)
         opened.pop_all()
     return agent
@@ -99,8 +110,11 @@ class RemoteAgent(Agent):
         link = HttpLink(connection, about, receipt=sum(journal.read("receipt")))
         self.courier = courier = Courier(link, self.traffic, refresh)
         self.client = courier.client = client = algorithm.new_client(courier, self.seed, index)
+        if algorithm.protection.privacy:
+            checks.require("opendp", "privacy")
+        gate = algorithm.protection.gate(client.space, system_noise)
         client.outbox = self.outbox = JournalledOutbox(
-            client.space, journal, link, about["upload_limit"]
+            client.space, gate, journal, link, about["upload_limit"]
         )
         for policy in journal.read("policy"):
             client.policy = policy
@@ -158,7 +172,8 @@ class RemoteAgent(Agent):
         with self._while_open():
             chances = self._probabilities(0, x, legal)[0]
             place = self.client.act(x[0], None if legal is None else legal[0])
-            key = self.decisions.add(x[0], place, chance := float(chances[place]))
+            allowed = np.ones(len(chances), bool) if legal is None else legal[0]
+            key = self.decisions.add(x[0], allowed, place, chance := float(chances[place]))
         action, schema = place + self._first_action, self.task.schema
         return Decision(key, action, schema.label.values[place] if schema else action, chance)
 
@@ -172,19 +187,57 @@ class RemoteAgent(Agent):
                 self.journal.append("step", (0, *step))
             self._learn(step)
 
+    def fit(self, log: "Log") -> Self:
+        """Learn from a log, all of whose rows are this site's, in one exchange. It returns itself."""
+        (batch,) = self.algorithm.batches_of(log, 1).values()
+        with self._while_open():
+            self.journal.append("waiting", batch)
+            self.outbox.keep(batch)
+            self.client.exchange(logged=True)
+            if not self.background:
+                self.courier.wait()
+        return self
+
+    def log(self) -> "Log":
+        """The decisions that have had their reward and have not expired, as for `fedgym.evaluate`."""
+        from fedgym.core.logs.log import Log  # which loads pandas
+
+        with self._while_open():
+            if not (rows := self.decisions.rewarded()):
+                raise ValueError("no decision has had its reward, or all of those have expired")
+        x, actions, rewards, chances, legal = zip(*rows, strict=True)
+        masks = np.array([np.frombuffer(each, bool) for each in legal])
+        observations = self.encoder.decode(np.array([np.frombuffer(each) for each in x]), masks)
+        return Log(observations, np.add(actions, self._first_action), rewards, chances, masks=masks)
+
     def sync(self) -> None:
         """Exchange now, and wait for the new model. If that fails it raises, and keeps the data."""
         with self._while_open():
             if not self.outbox.samples:
                 self.outbox.ask()
-            self._deliver_all()
+            self.client.exchange()
+            self._await_delivery()
 
-    def close(self) -> None:
-        """Upload what is left. If that fails it raises, keeps the data, and can be called again."""
+    def close(self) -> int:
+        """Upload what is left. If that fails it raises, keeps the data, and can be called again.
+
+        It returns, and warns of, the number of rows that stay: too few to be sent, or refused.
+        """
         with self._lock():
-            if not self.closed and self.unsent:
-                self._deliver_all()
+            if self.closed:
+                return 0
+            self.outbox.seal()
+            if any(upload.data for upload in self.outbox.sealed):
+                self._await_delivery()
+            stayed, folder = self.unsent, self.journal.folder
         self._release()
+        if stayed:
+            fate = f"wait in {folder}" if folder else "are dropped, since there is no state folder"
+            cause = "were refused" if self.outbox.refused else "are too few to be sent"
+            warnings.warn(
+                f"{stayed:,} rows stayed at the site: they {cause}, and {fate}", stacklevel=2
+            )
+        return stayed
 
     def save(self, path: PathLike) -> None:
         raise ValueError("the server keeps a connected agent's model: pass state= to connect")
@@ -209,8 +262,7 @@ class RemoteAgent(Agent):
             self.closed = True
             self._finalizer()
 
-    def _deliver_all(self) -> None:
-        self.client.exchange()
+    def _await_delivery(self) -> None:
         if trouble := self.courier.wait():
             folder = self.journal.folder
             kept = f"in {folder} for the next connect" if folder else "in memory only"
@@ -251,15 +303,24 @@ class RemoteAgent(Agent):
             return self.algorithm.values_under(self.client.policy, x, steps)
 
     def _probabilities(self, index: int, x: Array, legal: Array | None) -> Array:
+        return self._probabilities_at(index, x, legal, self.client.step)
+
+    def _probabilities_at(self, index: int, x: Array, legal: Array | None, step: int) -> Array:
         with self._lock():
-            return self.algorithm.chances_under(self.client.policy, x, self.client.step, legal)
+            return self.algorithm.chances_under(self.client.policy, x, step, legal)
+
+    @property
+    def _reward_limits(self) -> tuple[float, float] | None:
+        return self.algorithm._reward_limits
 
     @property
     def _counts_steps(self) -> bool:
         return self.algorithm._counts_steps
 
 
-def _meet(connection: Connection, journal: Journal, adopt: bool) -> dict[str, Tree]:
+def _meet(
+    connection: Connection, journal: Journal, adopt: bool, least: Protection
+) -> dict[str, Tree]:
     """The server's description of the team, or the last one if the server is away."""
     known = next(iter(journal.read("team")), None)
     try:
@@ -268,7 +329,9 @@ def _meet(connection: Connection, journal: Journal, adopt: bool) -> dict[str, Tr
         if known is None:
             raise
         log.warning("%s. The site starts with the model in %s", outage, journal.folder)
+        description.check_protection(known, known, least)
         return known
+    description.check_protection(known or about, about, least)
     kept = [{key: value for key, value in about.items() if key != "uploads"}]  # which goes stale
     if known is None or (known["id"], known["site"]) == (about["id"], about["site"]):
         journal.replace(team=kept)

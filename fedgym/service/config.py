@@ -10,6 +10,7 @@ import numpy as np
 from fedgym import registry
 from fedgym.agents.arguments import keywords_of
 from fedgym.agents.checkpoints import rebuilt
+from fedgym.agents.federation.privacy import Privacy
 from fedgym.agents.fitted.federation import Federation
 from fedgym.agents.functions import NAMED
 from fedgym.core import checks
@@ -31,7 +32,10 @@ class Config(NamedTuple):
 
     def build(self, kept: Keywords | None = None, settled: Keywords | None = None) -> Federation:
         cls = cast(type[Federation], registry.agent_class(self.agent))
-        return rebuilt(cls, [self.task], self.arguments | (kept or {}), settled or {})
+        team = rebuilt(cls, [self.task], self.arguments | (kept or {}), settled or {})
+        if team.has_own_models and team.looks_ahead:
+            raise ValueError("personal = true can be served only for a bandit")
+        return team
 
 
 def read_config(path: Path) -> Config:
@@ -57,6 +61,9 @@ def read_config(path: Path) -> Config:
             f"functions={functions!r} cannot be served: no code crosses the wire, so the class "
             f"must be one of {', '.join(NAMED)}"
         )
+    if "privacy" in arguments:
+        checks.known_keys("privacy", table := arguments["privacy"], ["epsilon", "delta"])
+        arguments["privacy"] = Privacy(**{"epsilon": None} | table)
     if "trigger" in arguments:
         raise ValueError("a trigger is code, which cannot be served: set alpha in its place")
     if len({"env", "task", "schema"} & set(problem)) != 1:

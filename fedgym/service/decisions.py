@@ -40,16 +40,23 @@ class Decisions:
         query = "SELECT count(*) FROM decisions WHERE reward IS NULL AND expires > ?"
         return self.execute(query, (time.time(),)).fetchone()[0]
 
-    def add(self, x: Array, action: int, probability: float) -> str:
+    def add(self, x: Array, legal: Array, action: int, probability: float) -> str:
         key, now = uuid.uuid4().hex, time.time()
         with self.journal.writing():
             query = "DELETE FROM decisions WHERE expires <= ? RETURNING reward"
             unrewarded = self.execute(query, (now,)).fetchall().count((None,))
-            row = key, now + self.lifetime, x.tobytes(), action, probability
-            self.execute("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, NULL)", row)
+            row = key, now + self.lifetime, x.tobytes(), action, probability, legal.tobytes()
+            self.execute("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, NULL, ?)", row)
         if unrewarded:
             log.warning("%d decisions expired with no reward, and teach nothing", unrewarded)
         return key
+
+    def rewarded(self) -> list[tuple[bytes, int, float, float, bytes]]:
+        """The observation, action, reward, probability and legal actions of each, oldest first."""
+        query = (
+            "SELECT x, action, reward, probability, legal FROM decisions WHERE reward IS NOT NULL"
+        )
+        return self.execute(f"{query} AND expires > ? ORDER BY rowid", (time.time(),)).fetchall()
 
     def settle(self, key: str, reward: float) -> tuple[Array, int]:
         """Note the reward of a pending decision, and give its observation and its action."""

@@ -9,6 +9,7 @@ from fedgym.agents import migrations, state
 from fedgym.agents.checkpoints import rebuilt
 from fedgym.agents.fitted.data import Transitions
 from fedgym.agents.fitted.federation import Federation
+from fedgym.agents.fitted.protection import Protection
 from fedgym.core.codec import Tree
 from fedgym.core.task import Task
 from fedgym.service import wire
@@ -51,6 +52,23 @@ def build(description: Description) -> Federation:
     team = rebuilt(cls, [task_of(description)], arguments, settled)
     state.restore(team.functions, description["functions"])
     return team
+
+
+def check_protection(old: Description, new: Description, least: Protection) -> None:
+    """A server may promise no less than the site asks, or than it did when the site's rows came."""
+
+    def promised(description: Description) -> Protection:
+        given = description.get("given", {})
+        return Protection(given.get("min_batch"), given.get("privacy"))
+
+    then, now = promised(old), promised(new)
+    if not now.is_at_least(least):
+        raise ValueError(f"the server offers {now}, and this site asks for at least {least}")
+    if now != then:
+        raise ValueError(
+            f"the server offers {now}, and this site's folder was begun with {then}: to agree to "
+            "that, give the site a new folder"
+        )
 
 
 def check_adoption(old: Description, new: Description, uploads: Sequence[Tree]) -> None:

@@ -19,7 +19,7 @@ MIGRATIONS = (
     ),
     statements(
         "CREATE TABLE decisions (id TEXT PRIMARY KEY, expires REAL NOT NULL, x BLOB NOT NULL, "
-        "action INTEGER NOT NULL, probability REAL NOT NULL, reward REAL)",
+        "action INTEGER NOT NULL, probability REAL NOT NULL, reward REAL, legal BLOB NOT NULL)",
         "CREATE INDEX by_expiry ON decisions (expires)",
     ),
 )
@@ -29,7 +29,8 @@ class Journal:
     """Lists of entries by kind. With no folder it keeps none, and its decisions are in memory.
 
     The kinds are "team", "policy" and "receipt", as last downloaded; "step", observed and in no
-    upload yet; "upload", which has its id and may or may not have arrived; and "refused".
+    upload yet; "waiting", rows that were too few to leave; "upload", which has its id and may or
+    may not have arrived; "refused"; and "released", the count of samples put in uploads.
     """
 
     def __init__(self, folder: Path | None) -> None:

@@ -5,6 +5,7 @@ import uuid
 
 from fedgym.agents.federation.link import Upload
 from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.gates import Gate
 from fedgym.agents.fitted.outbox import Outbox
 from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.space import FunctionSpace
@@ -20,11 +21,14 @@ class JournalledOutbox(Outbox):
         refused: Uploads that the server would not take. The next `connect` tries them again.
     """
 
-    def __init__(self, space: FunctionSpace, journal: Journal, link: HttpLink, limit: int) -> None:
-        super().__init__(space)
+    def __init__(
+        self, space: FunctionSpace, gate: Gate | None, journal: Journal, link: HttpLink, limit: int
+    ) -> None:
+        super().__init__(space, gate)
         self.journal, self.link, self.limit = journal, link, limit
         kept = journal.read("refused") + journal.read("upload")
-        self.sealed = [Upload(each["id"], each["data"]) for each in kept]
+        self.sealed = [Upload(each["id"], each["data"], each.get("logged")) for each in kept]
+        self.parts, self.released = journal.read("waiting"), sum(journal.read("released"))
         self.refused: list[Upload[Data]] = []
 
     def acknowledge(self, download: Policy) -> None:
@@ -42,9 +46,12 @@ class JournalledOutbox(Outbox):
             self.journal.replace(**self._lists(self.sealed))
         return upload.data.samples if upload.data else 0
 
-    def _uploads_of(self, data: Data) -> list[Upload[Data]]:
-        fresh = [Upload(uuid.uuid4().hex, piece) for piece in wire.pieces(data, self.limit)]
-        self.journal.replace(step=[], **self._lists(self.sealed + fresh))
+    def _uploads_of(self, data: Data, waiting: list[Data], logged: bool) -> list[Upload[Data]]:
+        *pieces, last = wire.pieces(data, self.limit)
+        fresh = [Upload(uuid.uuid4().hex, piece) for piece in pieces]
+        fresh.append(Upload(uuid.uuid4().hex, last, logged or None))
+        rest = {"waiting": waiting, "released": [self.released + data.samples]}
+        self.journal.replace(step=[], **rest, **self._lists(self.sealed + fresh))  # type: ignore[arg-type]
         return fresh
 
     def _lists(self, sealed: list[Upload[Data]]) -> dict[str, list[object]]:

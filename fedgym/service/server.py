@@ -89,8 +89,8 @@ class DurableServer:
         upload = self._opened(message)
         self.catch_up()
         if upload.data is not None and not self.database.holds(site, upload.id):
-            self._receive(site, upload.id, upload.data, content)
-        policy, epoch = self.published
+            self._receive(site, upload.id, upload.data, "logged" in message, content)
+        policy, epoch = self.server.reply(site, self.server.policy), self.published.epoch
         if "epoch" not in message:
             return wire.encode_for_version_1(updates.plain(policy))
         held = _holding(message, policy) if message["epoch"] == epoch else None
@@ -99,11 +99,11 @@ class DurableServer:
             {"update": update, "epoch": epoch, "uploads": self.database.count_ids(site)}
         )
 
-    def _receive(self, site: str, upload_id: str, data: Data, content: bytes) -> None:
+    def _receive(self, site: str, upload_id: str, data: Data, logged: bool, content: bytes) -> None:
         trial, start = copy.copy(self.server), time.monotonic()
         try:
             with np.errstate(over="raise", invalid="raise"):
-                trial.learn(site, data)
+                trial.learn(site, data, logged)
         except ArithmeticError as error:
             raise ValueError(f"no finite model fits this upload: {error}") from error
         self._replay_seconds += time.monotonic() - start
@@ -119,7 +119,7 @@ class DurableServer:
         self.server, self.published = server, self.published._replace(policy=server.policy)
 
     def _load(self) -> None:
-        database, server, start = self.database, Server(self.team.planner), time.monotonic()
+        database, server, start = self.database, self.team.new_server(), time.monotonic()
         self.erasure, self._last = database.fact("erasure"), 0
         if stored := database.fact("snapshot"):
             snapshot = wire.decode(stored)
@@ -134,7 +134,8 @@ class DurableServer:
         # A few at a time, since an open query would keep `forget` waiting.
         while batch := list(itertools.islice(database.uploads(self._last), MERGED_AT_ONCE)):
             for self._last, site, content in batch:
-                server.learn(site, wire.decode(content)["data"])
+                message = wire.decode(content)
+                server.learn(site, message["data"], "logged" in message)
         self.server, self.published = server, Published(server.policy, _epoch())
         self._replay_seconds = (time.monotonic() - start) * (self._last > snapshotted)
         self._snapshot_seconds = 0.0
@@ -163,7 +164,7 @@ class DurableServer:
                     return Upload("", None)
                 if not (upload_id.isascii() and 0 < len(upload_id) <= 64):
                     raise ValueError("id must be 1 to 64 ASCII characters")
-                wire.check_upload(data, self.team.space)
+                wire.check_upload(data, self.team.space, self.team.protection)
                 return Upload(upload_id, data)
         raise ValueError("an upload must be a dict of id, server and data")
 

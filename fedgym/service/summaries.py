@@ -30,7 +30,9 @@ class Summary(NamedTuple):
             return cls(data.samples, data.reward.sum() / data.samples, low, high, largest)
         squares = sum(gram.diagonal() for gram in data.grams)
         mean = None if data.powers is None else data.powers[0] / data.samples
-        return cls(data.samples, mean, low, high, float(np.sqrt(np.max(squares) / data.samples)))
+        return cls(
+            data.samples, mean, low, high, float(np.sqrt(np.max(squares, initial=0) / data.samples))
+        )
 
     @property
     def largest_reward(self) -> float:

@@ -11,7 +11,7 @@ from fedgym.service.database import Database
 from fedgym.service.description import Description, describe, task_of
 
 # Stored data and policies rest on these. The other arguments may change at a restart.
-FIXED = ("functions", "discount", "ridge", "seed")
+FIXED = ("functions", "discount", "ridge", "seed", "personal", "min_batch", "privacy")
 
 
 def team_in(database: Database, config: Config) -> tuple[Federation, str]:
@@ -42,7 +42,8 @@ def _check_same(first: Description, config: Config, database: Database) -> None:
     def reading(task: Task) -> object:
         return task.schema and (task.schema.columns, task.schema.label)
 
-    given = {"functions": "linear", "discount": None} | config.arguments
+    given = {"functions": "linear", "discount": None, "personal": False}
+    given |= {"min_batch": None, "privacy": None} | config.arguments
     pairs = {
         "agent": (first["agent"], config.agent),
         "env or task": (first["problem"], config.problem),

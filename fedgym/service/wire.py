@@ -8,6 +8,7 @@ from fedgym.agents.federation.link import Upload
 from fedgym.agents.federation.traffic import size_of
 from fedgym.agents.fitted.data import Data, Moments, Transitions
 from fedgym.agents.fitted.layout import Arms
+from fedgym.agents.fitted.protection import Protection
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.core import codec
 from fedgym.core.checks import LARGEST
@@ -38,7 +39,8 @@ def decode(content: bytes) -> Tree:
 
 def addressed(upload: Upload[Data], server_id: str) -> dict[str, Tree]:
     """An upload as it is sent and journalled. Only the server that it names will take it."""
-    return {"id": upload.id, "server": server_id, "data": upload.data}
+    logged = {"logged": True} if upload.logged else {}
+    return {"id": upload.id, "server": server_id, "data": upload.data} | logged
 
 
 def upload_limit(space: FunctionSpace) -> int:
@@ -57,13 +59,13 @@ def pieces(data: Data, limit: int) -> Iterator[Data]:
         yield data[start : start + rows]
 
 
-def check_upload(data: Tree, space: FunctionSpace) -> None:
-    if type(data) is Transitions:
+def check_upload(data: Tree, space: FunctionSpace, protection: Protection) -> None:
+    if type(data) is Transitions and not protection:
         _check_transitions(data, space)
     elif type(data) is Moments and space.sums_up:
-        _check_moments(data, space)
+        _check_moments(data, space, noisy=bool(protection.privacy))
     else:
-        expected = "Transitions" + " or Moments" * space.sums_up
+        expected = "Moments" if protection else "Transitions" + " or Moments" * space.sums_up
         raise ValueError(f"data must be {expected}, got {type(data).__name__}")
     _check("reward_range", data.reward_range, (2,), np.float64)
     if limits := space.layout.task.reward_limits:
@@ -102,7 +104,7 @@ def _check_transitions(data: Transitions, space: FunctionSpace) -> None:
         _check("legal", data.next_legal, (n, layout.n_actions), np.bool_)
 
 
-def _check_moments(data: Moments, space: FunctionSpace) -> None:
+def _check_moments(data: Moments, space: FunctionSpace, noisy: bool) -> None:
     heads, d = space.layout.heads, space.n_features
     _check("count", data.count, (heads,), np.float64, 0, MAX_COUNT)
     for name, shape in (("grams", (d, d)), ("moments", (d,))):
@@ -122,7 +124,8 @@ def _check_moments(data: Moments, space: FunctionSpace) -> None:
             )
     for gram in data.grams:
         slack = 1e-8 * abs(gram.trace())
-        if np.abs(gram - gram.T).max() > slack or np.linalg.eigvalsh(gram)[0] < -slack:
+        negative = not noisy and np.linalg.eigvalsh(gram)[0] < -slack
+        if negative or np.abs(gram - gram.T).max() > slack:
             raise ValueError("grams must be symmetric and positive semidefinite")
 
 

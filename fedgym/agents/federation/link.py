@@ -15,10 +15,15 @@ Site = int | str  # a member's number, or the name on a token
 @stored_as("Upload")
 @dataclass(frozen=True, eq=False)
 class Upload(Generic[Data]):
-    """It is sent again with the same id until it is answered. With no data, it only asks."""
+    """It is sent again with the same id until it is answered. With no data, it only asks.
+
+    Attributes:
+        logged: Whether it ends a log, which the server should then learn all that it can from.
+    """
 
     id: str
     data: Data | None
+    logged: bool | None = None
 
 
 class Link(Protocol[Data, Download]):

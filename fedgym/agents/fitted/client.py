@@ -68,10 +68,11 @@ class Client:
         self.episodes += 1
         return self.deliver() and self.trigger.fires(self)
 
-    def exchange(self) -> None:
-        """Upload all that is unsent, and download the new policy."""
+    def exchange(self, logged: bool = False) -> None:
+        """Upload all that is unsent and may leave, and download the new policy."""
         with one_thread():
-            self.outbox.seal()
+            if not self.outbox.seal(logged) and self.outbox.samples:
+                self.outbox.ask()
             self.deliver()
         self.spent, self.episodes = np.zeros(self.space.n_stages), 0
 
@@ -106,6 +107,7 @@ class Client:
         block.spent[0] += self.spent
         spent = block.spent.cumsum(axis=0)
         kept = min(len(spent), int(spent.max(axis=1).searchsorted(self.trigger.quiet_below)) + 1)
+        kept = min(kept, max(1, self.trigger.quiet_episodes(self)))
         self.outbox.keep(block.transitions(kept))
         self.spent, self.episodes = spent[kept - 1], self.episodes + kept
         self.random.take(block.uniforms[:kept].size)

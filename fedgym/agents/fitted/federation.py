@@ -1,19 +1,33 @@
 """The general team, of which the named algorithms are choices."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from fedgym.agents.exploration import Exploration
 from fedgym.agents.federation.link import Direct, Link
 from fedgym.agents.federation.network import Network, Transit, Unreliable
+from fedgym.agents.federation.privacy import Privacy
 from fedgym.agents.fitted.client import Client
-from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.data import Data, Transitions
+from fedgym.agents.fitted.outbox import Outbox
+from fedgym.agents.fitted.personal import PersonalServer, check_can_be_personal
 from fedgym.agents.fitted.policy import Policy
+from fedgym.agents.fitted.protection import BatchTrigger, Protection, simulated_noise
+from fedgym.agents.fitted.server import Server
 from fedgym.agents.fitted.settings import Alpha, Beta, Settings
 from fedgym.agents.fitted.team import Team
 from fedgym.agents.fitted.triggers import ClientView, OwnTrigger, Trigger, WidthTrigger
 from fedgym.agents.functions import FunctionsLike
+from fedgym.core.checks import Array
 from fedgym.core.task import Problem
+
+if TYPE_CHECKING:
+    from fedgym.core.logs.log import Log
 
 
 class Federation(Team):
@@ -43,10 +57,13 @@ class Federation(Team):
         total_episodes: How many all agents will play together.
         delta: The chance that the theory's bounds fail.
         noise: The rewards' sub-Gaussian noise level.
+        personal: Give each agent the shared model plus a part of its own, for sites that differ.
+        min_batch: Only sums over at least this many rows leave an agent.
+        privacy: A `fedgym.Privacy`, which all that an agent sends then keeps to.
         seed: Fixes all that the agents draw.
     """
 
-    saved = ("trigger",)
+    saved = ("trigger", "tables_seen")
     quick = True
     trigger_type: Callable[[float], Trigger] = WidthTrigger
 
@@ -66,29 +83,60 @@ class Federation(Team):
         total_episodes: int | None = None,
         delta: float = 0.05,
         noise: float = 1.0,
+        personal: bool = False,
+        min_batch: int | None = None,
+        privacy: Privacy | None = None,
         seed: int | None = None,
     ) -> None:
         if trigger is not None and alpha is not None:
             raise ValueError("alpha is the default trigger's threshold: pass it or trigger")
-        settings = (
-            functions,
-            exploration,
-            alpha,
-            beta,
-            ridge,
-            discount,
-            total_episodes,
-            delta,
-            noise,
-        )
-        super().__init__(env, n_agents, seed, Settings(*settings))
+        self.protection = protection = Protection(min_batch, privacy)
+        if privacy and (trigger or personal or alpha is not None):
+            raise ValueError(
+                "privacy sets the times of exchanges by counts alone, and hides whose data differ: "
+                "it cannot be used with trigger, alpha or personal"
+            )
+        chosen = functions, exploration, alpha, beta, ridge, discount, total_episodes, delta, noise
+        super().__init__(env, n_agents, seed, Settings(*chosen, protection, personal))
         self.trigger = self.trigger_type(self.alpha) if trigger is None else OwnTrigger(trigger)
-        self.download_on_join = download_on_join
+        if privacy:
+            self.trigger = BatchTrigger(protection.first_batch)
+        if personal:
+            check_can_be_personal(self.space)
+        self.download_on_join, self.has_own_models = download_on_join, bool(personal)
+        self.tables_seen: list[str] = []
+
+    @cached_property
+    def servers(self) -> list[Server]:
+        return [self.new_server()]
+
+    def new_server(self) -> Server:
+        return (PersonalServer if self.has_own_models else Server)(self.planner)
 
     def new_client(self, link: Link[Data, Policy], seed: int, index: int) -> Client:
         client = super().new_client(link, seed, index)
         client.joined = not self.download_on_join
+        if gate := self.protection.gate(self.space, simulated_noise(client)):
+            client.outbox = Outbox(self.space, gate)
         return client
+
+    def batches_of(self, log: "Log", n_agents: int) -> dict[int, Transitions]:
+        batches = super().batches_of(log, n_agents)
+        self.first_pass_over([batch.played for batch in batches.values()])
+        return batches
+
+    def first_pass_over(self, tables: Sequence[Array]) -> None:
+        """Privacy holds for a row that is released once."""
+        if self.protection.privacy:
+            names = {hashlib.sha256(np.sort(rows, axis=None)).hexdigest() for rows in tables}
+            if names & set(self.tables_seen):
+                raise ValueError("with privacy a row may be used only once, and these rows were")
+            self.tables_seen += sorted(names)
+
+    @property
+    def _reward_limits(self) -> tuple[float, float] | None:
+        """Under privacy a reward is clipped, since a refusal would change the counts."""
+        return None if self.protection.privacy else self.task.reward_limits
 
     def _link(self, index: int) -> Link[Data, Policy]:
         return self._counted(Direct(self.server, index))

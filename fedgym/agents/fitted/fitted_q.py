@@ -44,6 +44,7 @@ def fitted_q_learning(
     draft: Policy,
     size: float,
     discount: float,
+    thorough: bool,
 ) -> tuple[Stage]:
     """Q(s, a) → Σ γⁱr + γⁿ·(Q̄ + bonus)(s′, a′), with a′ the best under Q + bonus (double Q).
 
@@ -64,6 +65,8 @@ def fitted_q_learning(
 
     rng = generator(functions.domain.seed, "replay", draft.version)
     n_updates = math.ceil(UPDATES_PER_SAMPLE * (sum(samples) - sum(old.samples)))
+    if thorough:  # each copy of the target network looks n steps further
+        n_updates = max(n_updates, round(2 * TARGET_PERIOD / (1 - discount)))
     batches = rng.choice(len(x), (n_updates, BATCH), p=rows.count / rows.count.sum())
     layers = getattr(old.fits[0], "layers", None) or functions.first_layers()
     gain = math.sqrt(layout.row_size)

@@ -79,6 +79,9 @@ class SharingTeam(LiveTeam):
                 self.unshared[index].add(episode)
                 self._share(index)
 
+    def _hand_in(self, index: int, last: bool) -> None:
+        self._end_episode(index)
+
     def _count(self, *messages: Data | None) -> None:
         self.traffic.add(len(messages), sum(map(Sizes(self.space).of_data, messages)))
 

@@ -29,9 +29,13 @@ class Memory(ABC):
 
     Attributes:
         fresh: What was added last.
+        stable: Whether a bandit's head stays as it is until it has new data.
+        origin: What clients have already taken off the rewards, if anything.
     """
 
     saved: tuple[str, ...] = ("data",)
+    stable = True
+    origin: float | None = None
 
     def __init__(self, space: FunctionSpace, data: Data | None = None) -> None:
         self.space, self.data = space, data
@@ -212,7 +216,10 @@ def summed(
         sums = (summed(space, data[p], scaling, None if kept is None else kept[p]) for p in parts)
         return functools.reduce(lambda *pair: Moments.total(pair), sums)
     features = space.features(space.layout.inputs_of(data.played, data.action), scaling)
-    features = features if kept is None else features * kept[:, None]
+    return moments_of(space, data, features if kept is None else features * kept[:, None])
+
+
+def moments_of(space: FunctionSpace, data: Transitions, features: Array) -> Moments:
     grams, moments, counts, totals = [], [], [], []
     for rows in space.by_head(data.action):
         own, count = features[rows], data.count[rows]

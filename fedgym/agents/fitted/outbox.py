@@ -1,10 +1,13 @@
 """What a client has seen, and the server has not yet acknowledged."""
 
+from typing import cast
+
 import numpy as np
 
 from fedgym.agents.federation.link import Upload
 from fedgym.agents.fitted.data import Data, Transitions
-from fedgym.agents.fitted.memory import empty_memory
+from fedgym.agents.fitted.gates import Gate
+from fedgym.agents.fitted.memory import Rows, empty_memory
 from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.core.checks import Array
@@ -15,16 +18,22 @@ Row = tuple[Array | float | None, ...]  # what `Transitions.of` takes, for one s
 
 
 class Outbox:
-    """Steps become `rows`, rows are packed into `parts`, and parts are `sealed` as an upload."""
+    """Steps become `rows`, rows are packed into `parts`, and parts are `sealed` as an upload.
 
-    saved = ("rows", "parts", "sealed", "uploads")
+    Attributes:
+        gate: If there is one, only what it releases is sealed, and the other rows wait.
+        released: The samples that were ever sealed.
+    """
 
-    def __init__(self, space: FunctionSpace) -> None:
-        self.space, self.form = space, empty_memory(space)
+    saved = ("rows", "parts", "sealed", "uploads", "released")
+
+    def __init__(self, space: FunctionSpace, gate: Gate | None = None) -> None:
+        self.space, self.gate = space, gate
+        self.form = Rows(space) if gate else empty_memory(space)
         self.rows: list[Row] = []
         self.parts: list[Data] = []
         self.sealed: list[Upload[Data]] = []
-        self.uploads = 0
+        self.uploads = self.released = 0
 
     @property
     def samples(self) -> int:
@@ -54,12 +63,17 @@ class Outbox:
     def clear(self) -> None:
         self.rows, self.parts = [], []
 
-    def seal(self) -> bool:
-        """Turn what is unsent, if anything is, into an upload that will not change."""
-        if unsent := self.unsent():
-            self.sealed += self._uploads_of(unsent)
-            self.clear()
-        return bool(unsent)
+    def seal(self, logged: bool = False) -> bool:
+        """Turn what is unsent and may leave, if anything, into an upload that will not change."""
+        data, waiting = self.unsent(), list[Data]()
+        if data and self.gate:
+            rows = cast(Transitions, data)
+            data, gone = self.gate.release(rows, self.released)
+            waiting = [] if gone.all() else [rows[~gone]]
+        if data:
+            self.sealed += self._uploads_of(data, waiting, logged)
+            self.parts, self.released = waiting, self.released + data.samples
+        return bool(data)
 
     def ask(self) -> None:
         """Queue a request for the policy, with no data."""
@@ -72,12 +86,13 @@ class Outbox:
 
     def take_back(self) -> None:
         """The first upload was refused. With more data beside it, it may not be."""
-        if refused := self.sealed.pop(0).data:
+        if not self.gate and (refused := self.sealed.pop(0).data):
             self.parts.insert(0, refused)
+            self.released -= refused.samples
 
-    def _uploads_of(self, data: Data) -> list[Upload[Data]]:
+    def _uploads_of(self, data: Data, waiting: list[Data], logged: bool) -> list[Upload[Data]]:
         self.uploads += 1
-        return [Upload(str(self.uploads), data)]
+        return [Upload(str(self.uploads), data, logged or None)]
 
     def _pack_rows(self) -> None:
         if not self.rows:

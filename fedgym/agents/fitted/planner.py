@@ -1,8 +1,8 @@
 """The settings with which a server plans."""
 
+import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 from fedgym.agents.exploration import Exploration
 from fedgym.agents.fitted import rewards
@@ -18,6 +18,10 @@ GROWTH = 1.05  # of the data, after which their units are looked at again
 FEW_SAMPLES = 10_000  # up to here a scaling is looked at every time
 
 
+def has_grown(before: float, now: float) -> bool:
+    return not before or int(math.log(before, GROWTH)) < int(math.log(now, GROWTH))
+
+
 class Planner:
     """It holds no data, so that any number of servers can share it.
 
@@ -25,6 +29,7 @@ class Planner:
         beta: A number, a function of the sample count, or None for the default times the size
             of the rewards.
         adapts: Whether that default may grow, so that no arm is given up for good.
+        memory: Makes the empty memory of a server.
     """
 
     saved = ("default_beta",)
@@ -36,50 +41,66 @@ class Planner:
         beta: float | Callable[[int], float] | None,
         discount: float | None,
         adapts: bool,
+        memory: Callable[[FunctionSpace], Memory] = empty_memory,
     ) -> None:
         self.space, self.exploration, self.beta, self.discount = space, exploration, beta, discount
         self.adapts, self.defaults = adapts, space.functions.defaults()
+        self.empty_memory = functools.partial(memory, space)
         self.fits_intercept = rewards.needs_intercept(space)
         self.default_beta = exploration.default_beta(self.defaults.beta)
         self.first_policy = self._before_any_data()
 
-    def plan(self, memory: Memory, last: Policy) -> Policy:
-        """The policy for `memory`, which holds all that `last` was fitted to."""
-        draft, reckoned = self._draft(memory, last)
+    def plan(self, memory: Memory, last: Policy, thorough: bool = False) -> Policy:
+        """The policy for `memory`, which holds all that `last` was fitted to.
+
+        Args:
+            thorough: Iterate until the values settle, since no later exchange will go on.
+        """
+        return self.fitted(*self.draft(memory, last), memory, last, thorough)
+
+    def draft(self, memory: Memory, last: Policy) -> tuple[Policy, rewards.Rewards]:
+        """The next policy's β and units. A bandit whose units stay need not be fitted anew."""
+        space, version = self.space, last.version + 1
+        before = sum(sum(stage.samples) for stage in last.stages)
+        grown = has_grown(before, memory.samples)
+        scaling = memory.scaling(last.scaling) if grown or before < FEW_SAMPLES else last.scaling
+        if not self.fits_intercept:
+            offset = rewards.origin(memory, self.discount) or None
+        else:
+            offset = (rewards.intercept(memory, scaling) or None) if grown else last.offset
+        same = space.bandit and memory.stable and scaling is last.scaling and offset == last.offset
+        same = same and not (space.relative and (grown or not memory.fresh))
+        since = (last.since or last.version) if same and before else version
+        reckoned = self.reckon(memory, offset)
+        return Policy((), self._beta(memory, reckoned), scaling, version, offset, since), reckoned
+
+    def fitted(
+        self, draft: Policy, reckoned: rewards.Rewards, memory: Memory, last: Policy, thorough: bool
+    ) -> Policy:
         given = memory, self.exploration, last, draft
         if self.space.bandit:
             stages: tuple[Stage, ...] = refit_bandit(memory, last, draft)
         elif self.discount is None:
             stages = backward_pass(*given, reckoned.bounds)
         elif self.space.functions.plans:
-            stages = fitted_q_learning(*given, reckoned.size, self.discount)
+            stages = fitted_q_learning(*given, reckoned.size, self.discount, thorough)
         else:
-            stages = value_iteration(*given, reckoned.bounds, self.discount)
-        return replace(draft, stages=stages)
+            sweeps = self.space.functions.sweeps  # a class with few has dear ones
+            if thorough:
+                sweeps = max(sweeps, round(min(sweeps / 5, 5) * self.steps_to_come(0)))
+            stages = value_iteration(*given, reckoned.bounds, self.discount, sweeps)
+        return Policy(stages, draft.beta, draft.scaling, draft.version, draft.offset, draft.since)
+
+    def reckon(self, memory: Memory, offset: float | None) -> rewards.Rewards:
+        return rewards.reckon(memory, offset or 0, self.discount, self.adapts)
 
     def steps_to_come(self, step: int) -> float:
         return self.space.n_stages - step if self.discount is None else 1 / (1 - self.discount)
 
-    def _draft(self, memory: Memory, last: Policy) -> tuple[Policy, rewards.Rewards]:
-        """The next policy's β and units. A bandit whose units stay need not be fitted anew."""
-        space, version = self.space, last.version + 1
-        before = sum(sum(stage.samples) for stage in last.stages)
-        grown = not before or int(math.log(before, GROWTH)) < int(math.log(memory.samples, GROWTH))
-        scaling = memory.scaling(last.scaling) if grown or before < FEW_SAMPLES else last.scaling
-        if not self.fits_intercept:
-            offset = rewards.origin(memory, self.discount) or None
-        else:
-            offset = (rewards.intercept(memory, scaling) or None) if grown else last.offset
-        same = space.bandit and scaling is last.scaling and offset == last.offset
-        same = same and not (space.relative and (grown or not memory.fresh))
-        reckoned = rewards.reckon(memory, offset or 0, self.discount, self.adapts)
-        since = (last.since or last.version) if same and before else version
-        return Policy((), self._beta(memory, reckoned), scaling, version, offset, since), reckoned
-
     def _before_any_data(self) -> Policy:
         """Line 3: the largest value there can be, and the width of no data."""
-        space, nothing = self.space, empty_memory(self.space)
-        heads, hoped = space.layout.heads, rewards.reckon(nothing, 0, self.discount, False)
+        space, nothing = self.space, self.empty_memory()
+        heads, hoped = space.layout.heads, self.reckon(nothing, None)
         stages = tuple(
             Stage(
                 (Constant(float(hoped.bounds[1]) * self.steps_to_come(step)),) * heads,

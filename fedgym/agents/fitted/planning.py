@@ -4,6 +4,8 @@
 the way to explore makes of a fit and its width. Under optimism it is fit + β·width (eq. 11).
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fedgym.agents.exploration.base import Exploration, backed_up
@@ -53,6 +55,7 @@ def value_iteration(
     draft: Policy,
     rewards: Array,
     discount: float,
+    sweeps: int,
 ) -> tuple[Stage]:
     """Q ← fit(r + γV), a fixed number of times from the last Q."""
     space, regression, ahead = memory.space, memory.regression(draft), NextStates(memory)
@@ -62,12 +65,27 @@ def value_iteration(
         scores.values = Scores(space, last, 0, ahead.states).values
     if draft.offset != last.offset:
         scores.values = scores.values + ((last.offset or 0) - (draft.offset or 0)) / (1 - discount)
-    for sweep in range(space.functions.sweeps):
+    for sweep in range(sweeps):
         if sweep:
             scores.values = space.values(stage.fits, scores.features)
         future = ahead.value(backed_up(exploration, scores), bounds)
         stage = regression.fit(discount * future, stage)
     return (stage,)
+
+
+def futures(
+    memory: Memory, exploration: Exploration, policy: Policy, rewards: Array, discount: float | None
+) -> Iterator[tuple[Memory, Reals]]:
+    """Each step's data, with what follows each row if `policy` is right."""
+    space = memory.space
+    for h, held in enumerate([memory] if space.bandit else memory.by_step()):
+        to_come = space.n_stages - h - 1 if discount is None else 1 / (1 - discount)
+        if not (to_come and len(held.rows.step)):
+            yield held, 0.0
+            continue
+        ahead, following = NextStates(held), h + 1 if discount is None else 0
+        q = backed_up(exploration, Scores(space, policy, following, ahead.states))
+        yield held, (1 if discount is None else discount) * ahead.value(q, rewards * to_come)
 
 
 class NextStates:

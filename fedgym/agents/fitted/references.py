@@ -33,7 +33,7 @@ class Independent(OwnServers):
             The other arguments are `Federation`'s.
     """
 
-    quick = True
+    quick = has_own_models = True
 
     def __init__(
         self, env: Problem, *, n_agents: int = 1, functions: FunctionsLike = "linear",

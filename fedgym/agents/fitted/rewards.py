@@ -41,6 +41,8 @@ def intercept(memory: Memory, scaling: Scaling | None) -> float:
 def origin(memory: Memory, discount: float | None) -> float:
     """A reward to count from. Where episodes can end early, 0 has a meaning and stays."""
     space, (low, high) = memory.space, memory.reward_range.tolist()
+    if memory.origin is not None:
+        return memory.origin
     if not space.centres or (not space.bandit and _ends_early(memory, discount)):
         return 0.0
     if stated := space.layout.task.reward_range:

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from fedgym.agents.federation.link import Site, Upload
 from fedgym.agents.fitted.data import Data
-from fedgym.agents.fitted.memory import empty_memory
 from fedgym.agents.fitted.planner import Planner
 from fedgym.agents.fitted.policy import Policy
 from fedgym.core.threads import one_thread
@@ -18,13 +17,13 @@ class Server:
         log: All uploads, where fits cannot be stored and a checkpoint must make them again.
     """
 
-    saved = ("memory", "policy", "log", "held")
+    saved: tuple[str, ...] = ("memory", "policy", "log", "held")
 
     def __init__(self, planner: Planner) -> None:
         self.planner, self.policy = planner, planner.first_policy
-        self.memory = empty_memory(planner.space)
+        self.memory = planner.empty_memory()
         self.held: dict[Site, str] = {}
-        self.log: list[tuple[Site, Data]] = []
+        self.log: list[tuple[Site, Data, bool]] = []
 
     @property
     def samples(self) -> int:
@@ -32,34 +31,34 @@ class Server:
 
     def receive(self, site: Site, upload: Upload[Data]) -> None:
         if upload.data is not None and self.held.get(site) != upload.id:
-            self.learn(site, upload.data)
+            self.learn(site, upload.data, bool(upload.logged))
             self.held[site] = upload.id
 
     def __copy__(self) -> "Server":
         """A server that can learn on without changing this one."""
-        other = Server(self.planner)
-        other.memory, other.policy = self.memory, self.policy
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other.held, other.log = dict(self.held), list(self.log)
         return other
 
     def reply(self, site: Site, held: Policy) -> Policy:
         return self.policy
 
-    def learn(self, site: Site, data: Data) -> None:
+    def learn(self, site: Site, data: Data, thorough: bool = False) -> None:
         """If it raises, nothing has changed."""
         with one_thread():
             memory = self.memory.add(site, data)
-            self.memory, self.policy = memory, self.planner.plan(memory, self.policy)
+            self.memory, self.policy = memory, self.planner.plan(memory, self.policy, thorough)
         if not self.planner.space.functions.portable:
-            self.log.append((site, data))
+            self.log.append((site, data, thorough))
 
     def replay(self, versions: Collection[int]) -> dict[int, Policy]:
         """Plan again through the log, and return the policies of these versions."""
         log, self.log = self.log, []
-        self.memory, self.policy = empty_memory(self.planner.space), self.planner.first_policy
+        self.memory, self.policy = self.planner.empty_memory(), self.planner.first_policy
         policies = {0: self.policy}
-        for site, data in log:
-            self.learn(site, data)
+        for entry in log:
+            self.learn(*entry)
             if self.policy.version in versions:
                 policies[self.policy.version] = self.policy
         return policies

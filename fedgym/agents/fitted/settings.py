@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedgym.agents.exploration import Exploration
 from fedgym.agents.fitted.layout import Contexts, layout_for
+from fedgym.agents.fitted.protection import Protection
+from fedgym.agents.fitted.recursive import LARGE
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.fitted.theory import theory_alpha, theory_beta
 from fedgym.agents.functions import FunctionsLike, Kernel, Tabular, resolve
@@ -34,6 +36,8 @@ class Settings:
     total_episodes: int | None = None
     delta: float = 0.05
     noise: float = 1.0
+    protection: Protection = field(default_factory=Protection)
+    personal: bool = False
     defaults: int = 2  # see `Domain`
 
     @property
@@ -70,12 +74,18 @@ class Settings:
         functions = resolve(self.functions)
         layout = layout_for(encoder, functions, bandit)
         one_label = type(layout) is Contexts and len(layout.sizes) == 1 and layout.n_states
-        if one_label and isinstance(functions, Kernel) and functions.is_stock:
+        if (
+            one_label
+            and isinstance(functions, Kernel)
+            and functions.is_stock
+            and not self.protection
+        ):
             functions = Tabular()  # no state is nearer than another, so the kernel is a table
             layout = layout_for(encoder, functions, bandit)
         if self.defaults > 1 and discount is not None and type(layout) is Contexts:
             functions = for_control(functions)
         adapts, known = self.adapts and self.ridge is None, task.reward_range
+        adapts = adapts and not self.protection.privacy
         if adapts and functions.shifts and known and not known[0] <= 0 <= known[1]:
             known = None  # the class is shown rewards less an offset
         domain = Domain(
@@ -93,11 +103,15 @@ class Settings:
             defaults=self.defaults,
         )
         ridge = None if ridge is None else checks.number("ridge", ridge, ends="()")
-        return FunctionSpace(functions.bound_to(domain, ridge), layout, n_stages, bandit, adapts)
+        space = FunctionSpace(functions.bound_to(domain, ridge), layout, n_stages, bandit, adapts)
+        space.sums_up |= bool(self.protection)
+        return space
 
     def alpha_on(self, space: FunctionSpace) -> float:
         if self.alpha is None:
-            return space.functions.defaults().alpha
+            # A model of its own gains more by an agent's rows than a shared one does.
+            small = self.personal and space.bandit and space.n_features < LARGE
+            return space.functions.defaults().alpha / (4 if small else 1)
         if _is_theory("alpha", self.alpha):
             return theory_alpha(space.functions.domain.n_agents)
         return checks.number("alpha", self.alpha, ends="[]")

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import cast
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fedgym.agents.base import Agent, Step
 from fedgym.agents.exploration.base import chances, exploited
 from fedgym.agents.federation.link import Counted, Link
 from fedgym.agents.fitted.client import Client
-from fedgym.agents.fitted.data import Data
+from fedgym.agents.fitted.data import Data, Transitions
 from fedgym.agents.fitted.planner import Planner
 from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.scores import Scores
@@ -28,6 +28,9 @@ from fedgym.core.codec import Tree
 from fedgym.core.randomness import generator
 from fedgym.core.task import Problem, moving_units
 from fedgym.core.types import Observation
+
+if TYPE_CHECKING:
+    from fedgym.core.logs.log import Log
 
 
 class Team(Agent):
@@ -67,7 +70,14 @@ class Team(Agent):
             self.planned_episodes = settings.total_episodes
         elif isinstance(beta, int | float):
             beta = self._settle("beta", beta)
-        self.planner = Planner(self.space, self.exploration, beta, self.discount, settings.adapts)
+        self.planner = Planner(
+            self.space,
+            self.exploration,
+            beta,
+            self.discount,
+            settings.adapts,
+            settings.protection.memory,
+        )
         self._start = None if self.functions.portable else state.own_copy(self._state_of_parts())
 
     @abstractmethod
@@ -120,6 +130,27 @@ class Team(Agent):
             offset = (policy.offset or 0) * self.planner.steps_to_come(scores.step)
             values[rows], widths[rows] = scores.values + offset, scores.widths
         return values.reshape(*batch, -1), widths.reshape(*batch, -1)
+
+    def fit(self, log: "Log") -> Self:
+        """Learn from a log: each site's rows go to its agent, which makes one exchange.
+
+        The team, which it returns, can then go on learning. To act on the log alone, build it with
+        `exploration="pessimism"`.
+        """
+        batches = self.batches_of(log, self.n_agents)
+        for index, batch in batches.items():
+            self.clients[index].outbox.keep(batch)
+            self._hand_in(index, last=index == max(batches))
+        return self
+
+    def batches_of(self, log: "Log", n_agents: int) -> dict[int, Transitions]:
+        from fedgym.agents.fitted.logged import batches_of  # which loads pandas
+
+        return batches_of(log, self.space, self.encoder, n_agents, self._reward_limits)
+
+    def _hand_in(self, index: int, last: bool) -> None:
+        self.clients[index].joined = True
+        self.clients[index].exchange(logged=last or self.has_own_models)
 
     def caution(self, cause: str | None) -> None:
         """Warn, if there is a cause and this team has not warned before."""
@@ -176,7 +207,10 @@ class Team(Agent):
         return self.values_under(self._policy(index), x, steps)
 
     def _probabilities(self, index: int, x: Array, legal: Array | None) -> Array:
-        return self.chances_under(self._next_policy(index), x, self.clients[index].step, legal)
+        return self._probabilities_at(index, x, legal, self.clients[index].step)
+
+    def _probabilities_at(self, index: int, x: Array, legal: Array | None, step: int) -> Array:
+        return self.chances_under(self._next_policy(index), x, step, legal)
 
     def _policy(self, index: int | None) -> Policy:
         return (self.server if index is None else self.clients[index]).policy

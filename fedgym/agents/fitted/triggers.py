@@ -1,6 +1,7 @@
 """When a client starts an exchange."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, cast
@@ -38,6 +39,10 @@ class Trigger(ABC):
 
     @abstractmethod
     def fires(self, client: Client) -> bool: ...
+
+    def quiet_episodes(self, client: Client) -> int:
+        """However little is spent, it may fire after this many more."""
+        return sys.maxsize
 
 
 class WidthTrigger(Trigger):

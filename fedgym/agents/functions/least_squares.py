@@ -54,6 +54,15 @@ class Ellipsoid(Record):
         spectrum, basis = np.linalg.eigh(gram / scale / scale.T)
         return cls(basis / np.sqrt(spectrum.clip(0) + 1) / scale)
 
+    @classmethod
+    def around(cls, inverse: Array) -> "Ellipsoid":
+        """From A⁻¹ itself, with the root that a factorisation of A would give."""
+        factor, failed = lapack.dpotrf(inverse[::-1, ::-1], lower=True)
+        if not failed:
+            return cls(factor[::-1, ::-1].copy())
+        spectrum, basis = np.linalg.eigh(inverse)
+        return cls(basis * np.sqrt(spectrum.clip(0)))
+
     @cached_property
     def is_well_rounded(self) -> bool:
         """Whether single precision keeps its widths to three digits, in any units."""

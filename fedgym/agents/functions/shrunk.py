@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from fedgym.agents.federation.traffic import Record
 from fedgym.agents.functions.least_squares import Ellipsoid, times_triangle
@@ -69,13 +68,7 @@ class Shrunk(Record):
 
     @cached_property
     def folded(self) -> Ellipsoid:
-        """The same width, with the root that a factorisation would give."""
-        inverse = self.times(np.eye(self.n_features))
-        factor, failed = lapack.dpotrf(inverse[::-1, ::-1], lower=True)
-        if not failed:
-            return Ellipsoid(factor[::-1, ::-1].copy())
-        spectrum, basis = np.linalg.eigh(inverse)
-        return Ellipsoid(basis * np.sqrt(spectrum.clip(0)))
+        return Ellipsoid.around(self.times(np.eye(self.n_features)))
 
 
 def folded(width: object) -> object:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -49,8 +50,9 @@ class GenerativeLearner(TabularAgent):
     def _draw(self, wanted: int) -> int:
         """Learn from at most this many samples, and say how many."""
 
-    def _model(self) -> rules.Model:
-        return rules.Model(self.sampler.table, self.sampler.rewards, self.legal, self.discount)
+    def _model(self, sampler: Sampler | None = None) -> rules.Model:
+        sampler = sampler or self.sampler
+        return rules.Model(sampler.table, sampler.rewards, self.legal, self.discount)
 
     def _chunk(self, wanted: int) -> int:
         return min(wanted, max(1, CHUNK // self.q.size))
@@ -99,6 +101,8 @@ class FedSynQ(GenerativeLearner):
 
     Learn  each agent as `SyncQLearning`, on its own samples
     Talk   every τ = `sync_period` rounds: Q = Σ Q_k/K, and all adopt it
+
+    Given a list with an MDP for each agent, it is QAvg (Jin et al. 2022).
     """
 
     saved = ("server",)
@@ -106,7 +110,7 @@ class FedSynQ(GenerativeLearner):
 
     def __init__(
         self,
-        env: Problem,
+        env: Problem | Sequence[Problem],
         *,
         n_agents: int = 1,
         discount: float | None = None,
@@ -114,14 +118,29 @@ class FedSynQ(GenerativeLearner):
         sync_period: int = 10,
         seed: int | None = None,
     ) -> None:
-        super().__init__(env, n_agents, seed, discount)
+        listed = env if isinstance(env, Sequence) else [env]
+        self.samplers = [Sampler.of(each, discount) for each in listed]
+        kinds = {
+            (each.rewards.shape, each.task.discount, np.packbits(each.legal).tobytes())
+            for each in self.samplers
+        }
+        if len(kinds) != 1 or (len(listed) > 1 and n_agents not in (1, len(listed))):
+            raise ValueError(
+                "env must be one MDP, or a list with one for each agent, all with the same states, "
+                f"actions and discount; got {len(listed)} for {n_agents} agents"
+            )
+        super().__init__(
+            self.samplers[0], max(checks.integer("n_agents", n_agents), len(listed)), seed, discount
+        )
+        if len(listed) > 1:
+            self.blueprint = self.samplers  # type: ignore[assignment]
         self.rate, self.server = Rate(learning_rate, self.discount), np.zeros(self.shape)
         self.sync_period = checks.integer("sync_period", sync_period, high=2**62)
 
     def _draw(self, wanted: int) -> int:
         n, drawn, period = self._chunk(wanted), self.samples, self.sync_period
-        model, rates = self._model(), self.rate.after(drawn, n)
-        rules.synchronous_together(self.q, model, self.rng, rates, drawn, period, self.server)
+        models, rates = tuple(map(self._model, self.samplers)), self.rate.after(drawn, n)
+        rules.synchronous_together(self.q, models, self.rng, rates, drawn, period, self.server)
         syncs = (drawn + n) // period - drawn // period
         self.traffic.count(self.q[0], self.server, times=syncs * self.n_agents)
         return n

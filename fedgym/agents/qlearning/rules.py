@@ -416,18 +416,21 @@ def synchronous(q: Array, model: Model, rng: np.random.Generator, rates: Array) 
 @loop
 def synchronous_together(
     q: Array,
-    model: Model,
+    models: tuple[Model, ...],
     rng: np.random.Generator,
     rates: Array,
     drawn: int,
     period: int,
     server: Array,
 ) -> None:
-    """Every agent sweeps in each round, and they average every `period` rounds."""
-    values, no_visits = np.zeros(len(model.legal) + 1), np.zeros(q.shape, np.int64)
+    """Every agent sweeps in each round, and they average every `period` rounds.
+
+    There is one model for all, or one for each.
+    """
+    values, no_visits = np.zeros(q.shape[1] + 1), np.zeros(q.shape, np.int64)
     for t, rate in enumerate(rates):
         for k in range(len(q)):
-            sweep(q, k, model, rng, rate, values)
+            sweep(q, k, models[k % len(models)], rng, rate, values)
         if (drawn + t + 1) % period == 0:
             average(q, no_visits, 0.0, server)
 

@@ -30,6 +30,11 @@ class Sampler:
         kernel = np.where(mdp.action_mask[..., None], rows, 1 / rows.shape[2])
         return cls(mdp.task, mdp.rewards.copy(), kernel)
 
+    @property
+    def legal(self) -> Array:
+        mask = self.task.action_mask
+        return np.ones(self.rewards.shape, bool) if mask is None else mask
+
     @functools.cached_property
     def table(self) -> AliasTable:
         """To draw outcomes one at a time."""

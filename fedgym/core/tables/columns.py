@@ -1,6 +1,7 @@
 """The three kinds of column. Each is a summary that can be merged, and encodes raw cells."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -176,6 +177,17 @@ class Categories:
     @property
     def width(self) -> int:
         return len(self.values)
+
+    def by_number(self) -> Self:
+        """With "site 2" before "site 10"."""
+
+        def padded(value: object) -> str:
+            text = str(value) if self.as_written else str(value).casefold()
+            return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
+
+        if not isinstance(self.values[0], str):
+            return self
+        return replace(self, values=tuple(sorted(self.values, key=padded)))
 
     def codes(self, cells: Cells) -> Array:
         """The place of each cell among the values, or −1."""

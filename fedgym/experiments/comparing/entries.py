@@ -78,6 +78,9 @@ class EnvMaker:
             self.make = functools.partial(gym.make, dataclasses.replace(spec, entry_point=creator))
             name = spec.name if spec.namespace == "fedgym" else spec.id
         self.varies = spec is not None and spec.namespace == "fedgym"
+        names_site = spec is None and "site_index" in inspect.signature(self.make).parameters
+        differs = names_site or (self.varies and self.arguments.get("heterogeneity"))
+        self.per_site = bool(differs) and "site_index" not in self.arguments
         self.label = entry.named(name)
         env = self(0)
         if not isinstance(env, gym.Env):
@@ -88,7 +91,9 @@ class EnvMaker:
             arguments=_described_arguments(self.arguments),
             sites=[],
         )
-        if hasattr(core := env.unwrapped, "site_of_row"):
+        if self.per_site:
+            self.settings["per_site"] = True
+        elif hasattr(core := env.unwrapped, "site_of_row"):
             # A table is read once and sent along, so that workers need no shared disk.
             self.table, self.arguments = env, {}
             parts = [getattr(core, name) for name in ("contexts", "answers", "site_of_row")]
@@ -100,10 +105,13 @@ class EnvMaker:
     def sites(self) -> list[str | float]:
         return [] if self.table is None else self.table.get_wrapper_attr("sites")
 
-    def __call__(self, seed: int) -> gym.Env:
+    def __call__(self, seed: int, site: int = 0) -> gym.Env:
         if self.table is not None:
             return copy.deepcopy(self.table)
-        return self.make(**({"instance_seed": seed} if self.varies else {}) | self.arguments)
+        offered = {"instance_seed": seed} if self.varies else {}
+        return self.make(
+            **offered | ({"site_index": site} if self.per_site else {}) | self.arguments
+        )
 
 
 class AgentMaker:

@@ -17,6 +17,7 @@ class Description(TypedDict):
     contents: NotRequired[str]  # a table's hash
     sites: NotRequired[list[str]]
     commonest: NotRequired[float]  # the share of a table's rows that have its commonest label
+    per_site: NotRequired[bool]  # an env of which each agent gets its own
     solo: NotRequired[bool]  # an agent that takes no n_agents
     told: NotRequired[bool]  # whether it was told the budget; version 1 told none, and lacks this
 
@@ -70,7 +71,7 @@ def team_sizes(settings: Settings, key: Key) -> list[int]:
         return [own]
     if sites := env.get("sites"):
         return [len(sites)]
-    return settings["n_agents"] if agent.get("solo") else [settings["n_agents"][key.size]]
+    return [settings["n_agents"][key.size]] if _is_swept(env, agent) else settings["n_agents"]
 
 
 def joined(held: Settings, asked: Settings) -> Settings:
@@ -101,7 +102,8 @@ def places(asked: Settings, whole: Settings) -> dict[Key, Key]:
 
 def _is_swept(env: Description, agent: Description) -> bool:
     """Whether the experiment's `n_agents` makes any difference to this pair."""
-    return not (env.get("sites") or agent.get("solo") or "n_agents" in agent["arguments"])
+    solo = agent.get("solo") and not env.get("per_site")
+    return not (env.get("sites") or solo or "n_agents" in agent["arguments"])
 
 
 def _joined_entries(

@@ -4,9 +4,11 @@ import contextlib
 import threading
 import time
 import traceback
+from collections.abc import Sized
 from typing import NamedTuple, NotRequired, TypedDict
 
 import cloudpickle
+import gymnasium as gym
 import numpy as np
 
 from fedgym.agents.base import Agent
@@ -16,6 +18,9 @@ from fedgym.core.randomness import child_seed
 from fedgym.experiments.running.evaluation import greedy_return
 from fedgym.experiments.running.result import Result
 from fedgym.experiments.running.run import run
+from fedgym.experiments.running.sb3 import is_sb3
+
+Envs = gym.Env | list[gym.Env]
 
 POINTS = 200  # kept of each curve
 RECENT = 10  # the fewest episodes that a point of `recent_return` is the mean of
@@ -51,28 +56,30 @@ def play(env: bytes, agent: bytes, rules: bytes, n_agents: int, seed: int) -> Ou
 
 
 def save_trained(job: Job, path: PathLike) -> None:
-    make_env, make_agent, (schedule, budget, _) = map(cloudpickle.loads, job[:3])
-    with contextlib.closing(make_env(job.seed)) as env:
-        agent = make_agent(env, job.n_agents, job.seed, budget)
+    schedule, budget, _ = cloudpickle.loads(job.rules)
+    with contextlib.ExitStack() as opened:
+        agent, players, env = _set_up(job, opened)
         if not isinstance(agent, Agent):
             raise ValueError(f"only fedgym's own agents can be saved, and the first is {agent!r}")
-        run(agent, env, schedule=schedule if len(agent) > 1 else None, seed=job.seed, **budget)
+        run(
+            players, env, schedule=schedule if _size(players) > 1 else None, seed=job.seed, **budget
+        )
     agent.save(path)
 
 
 def _play(job: Job) -> Outcome:
-    make_env, make_agent, (schedule, budget, eval_every) = map(cloudpickle.loads, job[:3])
-    with contextlib.closing(make_env(job.seed)) as env:
-        agent = make_agent(env, job.n_agents, job.seed, budget)
-        turns = schedule if hasattr(agent, "__len__") and len(agent) > 1 else None
-        with contextlib.closing(make_env(job.seed)) if eval_every else _NO_ENV as eval_env:
-            options = budget | {"eval_every": eval_every, "eval_env": eval_env}
-            start = time.thread_time()
-            result = run(agent, env, schedule=turns, seed=job.seed, progress=False, **options)
-            seconds = time.thread_time() - start
+    schedule, budget, eval_every = cloudpickle.loads(job.rules)
+    with contextlib.ExitStack() as opened:
+        agent, players, env = _set_up(job, opened)
+        turns = schedule if _size(players) > 1 else None
+        eval_env = _envs(job, _size(players), opened) if eval_every else None
+        options = budget | {"eval_every": eval_every, "eval_env": eval_env}
+        start = time.thread_time()
+        result = run(players, env, schedule=turns, seed=job.seed, progress=False, **options)
+        seconds = time.thread_time() - start
         together = turns is None and getattr(agent, "steps_together", False)
         outcome = Outcome(
-            curves=_curves(result, budget, cut_short=len(agent) if together else 1),
+            curves=_curves(result, budget, cut_short=_size(agent) if together else 1),
             by_agent=_by_agent(result),
             cpu_seconds=seconds,
         )
@@ -83,7 +90,31 @@ def _play(job: Job) -> Outcome:
         return outcome
 
 
-_NO_ENV = contextlib.nullcontext()
+def _set_up(job: Job, opened: contextlib.ExitStack) -> tuple[object, object, Envs]:
+    """The agent, who plays, and where. Where sites differ, a lone learner plays at them all."""
+    env = _envs(job, 1, opened)
+    first = env[0] if isinstance(env, list) else env
+    agent = cloudpickle.loads(job.agent)(
+        first, job.n_agents, job.seed, cloudpickle.loads(job.rules)[1]
+    )
+    if not isinstance(env, list):
+        return agent, agent, env
+    if cloudpickle.loads(job.agent).settings["solo"]:
+        if is_sb3(agent):
+            raise ValueError("a Stable-Baselines3 model plays in one env, and these sites differ")
+        return agent, [agent] * job.n_agents, _envs(job, job.n_agents, opened)
+    return agent, agent, _envs(job, _size(agent), opened)
+
+
+def _envs(job: Job, n_agents: int, opened: contextlib.ExitStack) -> Envs:
+    make = cloudpickle.loads(job.env)
+    sites = range(n_agents if make.per_site else 1)
+    envs = [opened.enter_context(contextlib.closing(make(job.seed, site))) for site in sites]
+    return envs if make.per_site else envs[0]
+
+
+def _size(agent: object) -> int:
+    return len(agent) if isinstance(agent, Sized) else 1
 
 
 def _curves(result: Result, budget: dict[str, int], cut_short: int) -> dict[str, Array]:

@@ -8,7 +8,6 @@ import gymnasium as gym
 import numpy as np
 
 from fedgym.agents.base import Agent, Member
-from fedgym.agents.fitted.references import Independent
 from fedgym.agents.uniform import RandomAgent
 from fedgym.core import checks
 from fedgym.core.checks import Unchecked
@@ -53,7 +52,11 @@ def greedy_return(
 
 def _models(team: Unchecked) -> list[AgentLike]:
     apart = hasattr(team, "__getitem__") and not hasattr(team, "predict")
-    return [team[m] for m in range(len(team))] if apart or isinstance(team, Independent) else [team]
+    return (
+        [team[m] for m in range(len(team))]
+        if apart or getattr(team, "has_own_models", False)
+        else [team]
+    )
 
 
 def _score(model: Unchecked, env: gym.Env, seed: int, episodes: int) -> float:

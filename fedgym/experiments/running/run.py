@@ -16,6 +16,7 @@ from fedgym.experiments.running.compiled import play_compiled
 from fedgym.experiments.running.diagnosis import warn_if_not_learning, warn_of_moving_units
 from fedgym.experiments.running.evaluator import Evaluator
 from fedgym.experiments.running.ledger import Ledger, Watcher
+from fedgym.experiments.running.passes import refuse_second_pass
 from fedgym.experiments.running.progress import Callback, Progress
 from fedgym.experiments.running.result import Result
 from fedgym.experiments.running.roster import AgentLike, Roster, alike, whole
@@ -91,6 +92,7 @@ def run(
         for own in roster.ours():
             _check_spaces(own.team if isinstance(own, Member) else own, seats)
             own.reset()
+        refuse_second_pass(roster, seats, turns, min(filter(None, (episodes, steps))))
         warn_of_moving_units(roster, seats)
         plans = Plans(roster)
         if episodes and steps is None:

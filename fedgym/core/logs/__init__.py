@@ -1,0 +1,1 @@
+"""Experience that was logged under some policy."""

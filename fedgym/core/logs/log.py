@@ -1,0 +1,251 @@
+"""A log of steps, whoever played them."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from fedgym.core import checks
+from fedgym.core.checks import LARGEST, Array, Unchecked
+from fedgym.core.tables.columns import Numbers
+from fedgym.core.tables.reading import TableLike, find_column, is_blank, read_table
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Log:
+    """A row for each step. An error names a row by its place, from 0.
+
+    Args:
+        observations: An array or a list of them; a dict or tuple of arrays, for such a space; or
+            a DataFrame of raw rows, for an agent with a schema.
+        actions: Their numbers, or their names in that schema.
+        rewards: A number for each.
+        probabilities: The chance that each action had when it was played. `evaluate` needs them.
+        next_observations: As `observations`. A bandit needs none of these three.
+        terminated: Where an episode ended.
+        truncated: Where one was cut short. A site's rows are in the order of play.
+        sites: Whose row it is: an agent's number, or a name.
+        masks: The actions [n, A] that were legal, where not all were.
+        next_masks: The same at the next observations.
+    """
+
+    observations: Unchecked
+    actions: Array
+    rewards: Array
+    probabilities: Array | None
+    next_observations: Unchecked
+    terminated: Array | None
+    truncated: Array | None
+    sites: Array | None
+    masks: Array | None
+    next_masks: Array | None
+
+    def __init__(
+        self,
+        observations: Unchecked,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        probabilities: ArrayLike | None = None,
+        next_observations: Unchecked = None,
+        terminated: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
+        sites: ArrayLike | None = None,
+        *,
+        masks: ArrayLike | None = None,
+        next_masks: ArrayLike | None = None,
+    ) -> None:
+        columns = {
+            "observations": _stacked("observations", observations),
+            "actions": _filled("actions", actions),
+            "rewards": _numbers("rewards", rewards, -LARGEST, LARGEST),
+            "probabilities": _numbers("probabilities", probabilities, 1e-300, 1 + 1e-9),
+            "next_observations": _stacked("next_observations", next_observations),
+            "terminated": _flags("terminated", terminated),
+            "truncated": _flags("truncated", truncated),
+            "sites": _filled("sites", sites),
+            "masks": None if masks is None else np.array(masks),
+            "next_masks": None if next_masks is None else np.array(next_masks),
+        }
+        lengths = {name: n for name, column in columns.items() for n in _lengths(column)}
+        if len(set(lengths.values())) > 1 or not lengths.get("rewards"):
+            raise ValueError(
+                f"a log needs the same number of rows, above 0, in each part: {lengths}"
+            )
+        vars(self).update(columns)
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __getitem__(self, rows: slice | ArrayLike) -> "Log":
+        """Some of its rows, as for learning from one half and evaluating on the other."""
+        places = np.atleast_1d(np.arange(len(self))[rows])  # type: ignore[index]
+        names = (field.name for field in dataclasses.fields(self))
+        part = Log(**{name: taken(getattr(self, name), places) for name in names})
+        vars(part)["actions_are_names"] = self.actions_are_names
+        return part
+
+    def __repr__(self) -> str:
+        sites = 1 if self.sites is None else len(pd.unique(self.sites))
+        return f"Log(rows={len(self)}, sites={sites}, mean_reward={self.rewards.mean():.4g})"
+
+    @property
+    def actions_are_names(self) -> bool:
+        """Whether a schema's labels are meant, as they are in a table even where they are numbers."""
+        return vars(self).get("actions_are_names", self.actions.dtype.kind not in "iuf")
+
+    @classmethod
+    def from_table(
+        cls,
+        data: TableLike,
+        action: Hashable = "action",
+        reward: Hashable = "reward",
+        probability: Hashable | None = None,
+        site: Hashable | None = None,
+        drop: Sequence[Hashable] = (),
+        encoding: str = "utf-8-sig",
+    ) -> Self:
+        """A bandit's log. The columns that are not named here are the observation.
+
+        Args:
+            data: A DataFrame, or the path of a CSV, TSV, Parquet or Excel file.
+            action: The column of what was played.
+            reward: The column of what it paid.
+            probability: The column of the chance that it had.
+            site: The column of whose row it is.
+            drop: Columns to leave out.
+            encoding: Of a text file.
+        """
+        table = read_table(data, [action, reward], encoding)
+        roles = {"action": action, "reward": reward, "probability": probability, "site": site}
+        found = {k: table[find_column(table, v, k)] for k, v in roles.items() if v is not None}
+        dropped = [
+            find_column(table, name, "drop") for name in ([drop] if isinstance(drop, str) else drop)
+        ]
+        rest = table.drop(columns=[*dropped, *(column.name for column in found.values())])
+        log = cls(
+            rest,
+            found["action"],
+            found["reward"],
+            found.get("probability"),
+            sites=found.get("site"),
+        )
+        vars(log)["actions_are_names"] = True
+        return log
+
+    @classmethod
+    def from_minari(cls, dataset: Unchecked) -> Self:
+        """All the episodes of a Minari dataset.
+
+        Args:
+            dataset: A `MinariDataset`, or the id of one on this machine.
+        """
+        if isinstance(dataset, str):
+            dataset = checks.require("minari", "minari").load_dataset(dataset)
+        columns = []
+        for episode in dataset.iterate_episodes():
+            steps = np.arange(len(episode.rewards))
+            seen, following = (taken(episode.observations, steps + lag) for lag in (0, 1))
+            ends = np.asarray(episode.terminations, bool)
+            cut = np.asarray(episode.truncations, bool) | ((steps == steps[-1:]) & ~ends)
+            columns.append((seen, episode.actions, episode.rewards, following, ends, cut))
+        if not columns:
+            raise ValueError("the dataset has no episodes")
+        seen, actions, rewards, *rest = _joined(columns)
+        return cls(seen, actions, rewards, None, *rest)
+
+
+def check_rows(name: str, sound: Array, values: Unchecked, expected: str) -> None:
+    if not sound.all():
+        row = int(sound.argmin())
+        shown = np.asarray(values, object)[row]
+        raise ValueError(f"row {row} of the log has {shown!r} in {name}, which must be {expected}")
+
+
+def _stacked(name: str, rows: Unchecked) -> Unchecked:
+    """Observations as one batch, whose parts each have a first axis."""
+    if rows is None or isinstance(rows, pd.DataFrame):
+        return rows
+    if isinstance(rows, Mapping):
+        return {key: _stacked(name, part) for key, part in rows.items()}
+    if isinstance(rows, tuple):
+        return tuple(_stacked(name, part) for part in rows)
+    if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
+        check_rows(
+            name, np.array([row.keys() == rows[0].keys() for row in rows]), rows, "like row 0"
+        )
+        return {key: _stacked(name, [row[key] for row in rows]) for key in rows[0]}
+    if (
+        isinstance(rows, list)
+        and rows
+        and isinstance(rows[0], tuple)
+        and any(map(np.ndim, rows[0]))
+    ):
+        return tuple(_stacked(name, list(part)) for part in zip(*rows, strict=True))
+    if isinstance(rows, list):
+        shapes = [np.shape(row) for row in rows]
+        alike = np.array([shape == shapes[0] for shape in shapes])
+        check_rows(name, alike, [f"shape {shape}" for shape in shapes], "like row 0")
+    return np.array(rows)
+
+
+def _column(name: str, values: Unchecked) -> pd.Series:
+    if np.ndim(values) != 1:
+        raise ValueError(f"{name} must have one value for each row, got shape {np.shape(values)}")
+    return pd.Series(values).reset_index(drop=True)
+
+
+def _filled(name: str, values: Unchecked) -> Array | None:
+    if values is None:
+        return None
+    check_rows(name, ~is_blank(column := _column(name, values)).to_numpy(), values, "filled in")
+    return column.to_numpy(copy=True)
+
+
+def _numbers(name: str, values: Unchecked, low: float, high: float) -> Array | None:
+    if values is None:
+        return None
+    try:
+        numbers = Numbers(name, 0, 0, 0, 1).numbers(column := _column(name, values))
+    except ValueError:  # to find the row
+        column = _column(name, values)
+        numbers = pd.to_numeric(column, errors="coerce").to_numpy(float)
+    expected = "a finite number" if low < 0 else "above 0 and at most 1"
+    check_rows(name, (low <= numbers) & (numbers <= high), column, expected)
+    return numbers.copy()
+
+
+def _flags(name: str, values: Unchecked) -> Array | None:
+    if values is None:
+        return None
+    column = _column(name, values)
+    check_rows(name, column.isin([0, 1, False, True]).to_numpy(), values, "true or false")
+    return column.to_numpy(bool)
+
+
+def _lengths(batch: Unchecked) -> list[int]:
+    if isinstance(batch, Mapping | tuple):
+        parts = batch.values() if isinstance(batch, Mapping) else batch
+        return sorted({n for part in parts for n in _lengths(part)})
+    return [] if batch is None else [len(batch) if batch.ndim else 0]
+
+
+def taken(batch: Unchecked, rows: Array) -> Unchecked:
+    if isinstance(batch, Mapping):
+        return {key: taken(part, rows) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(taken(part, rows) for part in batch)
+    if isinstance(batch, pd.DataFrame):
+        return batch.iloc[rows]
+    return None if batch is None else np.asarray(batch)[rows]
+
+
+def _joined(batches: Sequence[Unchecked]) -> Unchecked:
+    if isinstance(first := batches[0], Mapping):
+        return {key: _joined([batch[key] for batch in batches]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map(_joined, zip(*batches, strict=True)))
+    return np.concatenate(batches)

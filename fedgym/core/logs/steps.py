@@ -1,0 +1,146 @@
+"""A log as an agent reads it: checked against its task, encoded, and shared out among its sites."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+
+from fedgym.core.checks import Array, Unchecked
+from fedgym.core.logs.log import Log, check_rows, taken
+from fedgym.core.observations import Encoder
+from fedgym.core.tables.columns import Categories, Numbers
+
+
+class Steps(NamedTuple):
+    row: Array  # its place in the log
+    x: Array
+    action: Array  # from 0
+    reward: Array
+    legal: Array | None
+    step: Array  # within the episode
+    terminated: Array
+    next_x: Array | None = None
+    next_legal: Array | None = None
+
+
+def rounds_of(log: Log, encoder: Encoder) -> Steps:
+    """Each row as a round of its own."""
+    if not isinstance(log, Log):
+        raise ValueError(f"log must be a fedgym.Log, got a {type(log).__name__}")
+    x, legal = _encoded("observations", log.observations, log.masks, encoder, len(log))
+    actions = _actions(log, encoder)
+    if legal is not None:
+        check_rows("actions", legal[np.arange(len(log)), actions], log.actions, "legal there")
+    return Steps(
+        np.arange(len(log)),
+        x,
+        actions,
+        log.rewards,
+        legal,
+        np.zeros(len(log), np.int64),
+        np.ones(len(log), bool),
+    )
+
+
+def by_agent(log: Log, encoder: Encoder, n_agents: int, horizon: float) -> dict[int, Steps]:
+    """The steps of each agent that has some.
+
+    Args:
+        horizon: 1 for a bandit, and infinite where steps need not be counted.
+    """
+    steps = rounds_of(log, encoder)
+    sites, agents = _sites(log, n_agents)
+    if horizon > 1:
+        steps = _as_episodes(steps, log, encoder, sites, horizon)
+    order = np.argsort(sites, kind="stable")
+    present, starts = np.unique(agents[order], return_index=True)
+    return {
+        int(agent): Steps._make(None if column is None else column[rows] for column in steps)
+        for agent, rows in zip(present, np.split(order, starts[1:]), strict=True)
+    }
+
+
+def _as_episodes(steps: Steps, log: Log, encoder: Encoder, sites: Array, horizon: float) -> Steps:
+    if log.next_observations is None or log.terminated is None:
+        raise ValueError(
+            "this task is no bandit, so its log needs next_observations and terminated"
+        )
+    next_x, next_legal = _encoded(
+        "next_observations", log.next_observations, log.next_masks, encoder, len(log)
+    )
+    if next_legal is not None:
+        next_legal = next_legal | log.terminated[:, None]
+        check_rows(
+            "next_masks", next_legal.any(axis=1), next_legal.astype(int).tolist(), "not all 0"
+        )
+    step = steps.step
+    if horizon < np.inf:
+        if encoder.task.clock:
+            step = steps.x[:, 0].astype(np.int64)
+        else:
+            ends = pd.Series(log.terminated | (False if log.truncated is None else log.truncated))
+            step = ends.groupby([sites, ends.groupby(sites).cumsum() - ends]).cumcount().to_numpy()
+        expected = f"below {horizon}: mark the end of each episode in terminated or truncated"
+        check_rows("its episode's step", (step >= 0) & (step < horizon), step, expected)
+    return steps._replace(
+        step=step, terminated=log.terminated, next_x=next_x, next_legal=next_legal
+    )
+
+
+def _encoded(
+    name: str, batch: Unchecked, masks: Array | None, encoder: Encoder, n: int
+) -> tuple[Array, Array | None]:
+    def read(rows: Unchecked, size: int) -> tuple[Unchecked, Array]:
+        rows = encoder.understood(rows)
+        if isinstance(rows, pd.DataFrame):
+            columns = [Numbers(str(c), 0, 0, 0, 1).numbers(rows[c]) for c in rows]
+            rows = np.column_stack(columns).reshape(
+                size, *(encoder.task.observation_space.shape or ())
+            )
+        if isinstance(rows, np.ndarray) and isinstance(
+            encoder.task.observation_space, spaces.Tuple
+        ):
+            rows = tuple(rows.T)
+        return rows, encoder.encode(rows, (size,), name)
+
+    try:
+        observations, x = read(batch, n)
+    except ValueError as error:
+        suspects, cause = np.arange(n), error
+        while len(suspects) > 1:  # the first bad row, by halves
+            first, second = np.array_split(suspects, 2)
+            try:
+                read(taken(batch, first), len(first))
+                suspects = second
+            except ValueError as narrower:
+                suspects, cause = first, narrower
+        raise ValueError(f"row {suspects[0]} of the log is bad: {str(cause)[:500]}") from None
+    return x, encoder.legal(observations, x, masks)
+
+
+def _actions(log: Log, encoder: Encoder) -> Array:
+    schema, space = encoder.task.schema, encoder.task.action_space
+    numbers = pd.to_numeric(log.actions, errors="coerce") - int(space.start)
+    if schema and log.actions_are_names:
+        codes = schema.label.codes(log.actions)
+        if (codes >= 0).any() or np.isnan(numbers).any() or not isinstance(schema.labels[0], str):
+            check_rows("actions", codes >= 0, log.actions, f"one of {schema.labels}")
+            return codes
+    check_rows("actions", np.isin(numbers, np.arange(space.n)), log.actions, f"in {space}")
+    return numbers.astype(np.int64)
+
+
+def _sites(log: Log, n_agents: int) -> tuple[Array, Array]:
+    """Each row's site and agent. Names go to agents in their order, as a table's sites do."""
+    if log.sites is None:
+        return (none := np.zeros(len(log), np.int64)), none
+    sites = Categories.of("site", log.sites).by_number()
+    codes = sites.codes(log.sites)
+    if n_agents == 1:
+        return codes, 0 * codes
+    if set(sites.values) <= set(range(n_agents)):
+        return codes, np.array(sites.values)[codes]
+    if sites.width > n_agents:
+        raise ValueError(f"the log has {sites.width} sites, and the team only {n_agents} agents")
+    return codes, codes

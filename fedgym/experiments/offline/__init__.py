@@ -1,0 +1,1 @@
+"""Making logs, and judging a policy by one."""
