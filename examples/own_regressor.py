@@ -16,6 +16,6 @@ def truth(obs):
 
 for functions in ("linear", ExtraTreesRegressor(10, min_samples_leaf=3)):
     monitor = Monitor(AsyncNLinUCB(env, n_agents=4, functions=functions, seed=0), truth)
-    result = fedgym.run(monitor, env, episodes=1000, seed=0)
+    result = fedgym.run(monitor, env, episodes=300, seed=0)
     print(f"{functions}: regret {result.regret[-1]:.1f}, Σ width² {monitor.width_sum[-1]:.0f},")
     print(f"  and the bonus covered the error in {monitor.coverage:.0%} of rounds")

@@ -26,6 +26,10 @@ PRINTS = {
     "pettingzoo_loop": r"\d+ exchanges in 300",
     "saving": r"(Result.*\n)\1",
     "three_sites": r"3,000 +\d+ +in all",
+    "clinics": r"360 +\d+ +in all[\s\S]*mistakes: \d+ live",
+    "from_logs": r"estimated 0\.[89]",
+    "private_sites": r"privacy.*Result",
+    "sites_that_differ": r"personal +3 ",
 }
 
 

@@ -39,7 +39,8 @@ def demo(seed: int, quick: bool) -> tuple[pd.DataFrame, Figure]:
     rows = []
     for (problem, way, *_), result in zip(calls, in_parallel(_play, calls), strict=True):
         regret = result.to_frame()["regret"].to_numpy()
-        rows.append((problem.title, way, regret[-1], result.messages[-1], result.bytes[-1] / 1e6))
+        sizes = result.bytes[-1] / 1e6, _bytes_of_data(problem, result) / 1e6
+        rows.append((problem.title, way, regret[-1], result.messages[-1], *sizes))
         top, bottom = axes[PROBLEMS.index(problem) :: 2]
         episodes = np.arange(1, len(result) + 1)
         top.plot(episodes, regret, label=f"{N_AGENTS} agents, {way}")
@@ -47,7 +48,14 @@ def demo(seed: int, quick: bool) -> tuple[pd.DataFrame, Figure]:
         top.set(title=problem.title, ylabel="regret")
         bottom.set(xlabel="episodes, all agents", ylabel="messages")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    return pd.DataFrame(rows, columns=["problem", "agents", "regret", "messages", "MB"]), figure
+    columns = ["problem", "agents", "regret", "messages", "MB sent", "MB of data"]
+    return pd.DataFrame(rows, columns=columns), figure
+
+
+def _bytes_of_data(problem: Problem, result: Result) -> int:
+    """Every step's observation, action and reward."""
+    observation = np.asarray(gym.make(env_id(problem.env)).reset()[0])
+    return int(result.lengths.sum()) * (observation.nbytes + 16)
 
 
 def _play(problem: Problem, way: str, seed: int, quick: bool) -> Result:

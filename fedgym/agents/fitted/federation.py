@@ -97,7 +97,7 @@ class Federation(Team):
                 "it cannot be used with trigger, alpha or personal"
             )
         chosen = functions, exploration, alpha, beta, ridge, discount, total_episodes, delta, noise
-        super().__init__(env, n_agents, seed, Settings(*chosen, protection, personal))
+        super().__init__(env, n_agents, seed, Settings(*chosen, protection))
         self.trigger = self.trigger_type(self.alpha) if trigger is None else OwnTrigger(trigger)
         if privacy:
             self.trigger = BatchTrigger(protection.first_batch)

@@ -184,7 +184,7 @@ class PersonalServer(Server):
             sites = self.sites | {
                 site: self.sites.get(site, self.planner.empty_memory()).add(site, data)
             }
-            draft, reckoned = self.planner.draft(memory, last)
+            draft, reckoned = self.planner.draft(memory, last, len(sites))
             draft = replace(draft, since=draft.version)
             known = dict(self._known) if draft.scaling is last.scaling else {}
             seen = Sited(memory, sites, None, self.strength, known)

@@ -58,7 +58,9 @@ class Planner:
         """
         return self.fitted(*self.draft(memory, last), memory, last, thorough)
 
-    def draft(self, memory: Memory, last: Policy) -> tuple[Policy, rewards.Rewards]:
+    def draft(
+        self, memory: Memory, last: Policy, n_models: int = 1
+    ) -> tuple[Policy, rewards.Rewards]:
         """The next policy's β and units. A bandit whose units stay need not be fitted anew."""
         space, version = self.space, last.version + 1
         before = sum(sum(stage.samples) for stage in last.stages)
@@ -72,7 +74,9 @@ class Planner:
         same = same and not (space.relative and (grown or not memory.fresh))
         since = (last.since or last.version) if same and before else version
         reckoned = self.reckon(memory, offset)
-        return Policy((), self._beta(memory, reckoned), scaling, version, offset, since), reckoned
+        return Policy(
+            (), self._beta(memory, reckoned, n_models), scaling, version, offset, since
+        ), reckoned
 
     def fitted(
         self, draft: Policy, reckoned: rewards.Rewards, memory: Memory, last: Policy, thorough: bool
@@ -109,17 +113,16 @@ class Planner:
             )
             for step in range(space.n_stages)
         )
-        return Policy(stages, self._beta(nothing, hoped), space.first_scaling, version=0)
+        return Policy(stages, self._beta(nothing, hoped, 1), space.first_scaling, version=0)
 
-    def _beta(self, memory: Memory, reckoned: rewards.Rewards) -> float:
+    def _beta(self, memory: Memory, reckoned: rewards.Rewards, n_models: int) -> float:
         if self.beta is not None:
             beta = self.beta(memory.samples) if callable(self.beta) else self.beta
             return checks.number("beta", beta)
         bounds, size = reckoned
         if self.adapts and self.space.bandit and memory.samples:
-            needed = (
-                rewards.confidence(memory, max(-bounds[0], bounds[1])) / self.defaults.inflation
-            )
+            span = max(-bounds[0], bounds[1])
+            needed = rewards.confidence(memory, span, n_models) / self.defaults.inflation
             if needed > self.defaults.beta * size:
                 return self.exploration.default_beta(needed / size) * size
         return self.default_beta * size

@@ -44,7 +44,9 @@ class Protection:
 
     @property
     def first_batch(self) -> int:
-        return max(gates.FIRST_BATCH, self.min_batch or 0)
+        """Of a private site. A batch much smaller than its noise would only add noise."""
+        noise = gates.SENSITIVITY * self.privacy.noise_multiplier if self.privacy else 0
+        return max(gates.FIRST_BATCH, round(4 * noise), self.min_batch or 0)
 
     def gate(self, space: FunctionSpace, noise: Noise) -> gates.Gate | None:
         if self.privacy:
@@ -69,7 +71,10 @@ def simulated_noise(client: Client) -> Noise:
 
 
 class BatchTrigger(Trigger):
-    """It reads counts alone, since the time of an exchange would leak whatever else it read."""
+    """It reads counts alone, since the time of an exchange would leak whatever else it read.
+
+    While a batch fills it also fires a few times, for a download, which costs no privacy.
+    """
 
     quiet_below = math.inf
 
@@ -77,7 +82,8 @@ class BatchTrigger(Trigger):
         self.first = first
 
     def quiet_episodes(self, client: Client) -> int:
-        return self.first + client.outbox.released - client.outbox.samples
+        batch = self.first + client.outbox.released
+        return min(batch - client.outbox.samples, max(self.first, batch // 4) - client.episodes)
 
     def fires(self, client: Client) -> bool:
         return self.quiet_episodes(client) <= 0
@@ -114,8 +120,5 @@ class NoisySums(Sums):
         sums = cast(Moments, self.data)
         spectra, bases = np.linalg.eigh(np.array(sums.grams))
         ridge = self.unit * self.deviation * math.sqrt(self.variance * self.space.n_features)
-        grams = bases * (spectra.clip(0) + RIDGE * ridge)[:, None] @ bases.swapaxes(1, 2)
+        grams = bases * (spectra.clip(0) + ridge)[:, None] @ bases.swapaxes(1, 2)
         return OnSums(self.space, replace(sums, grams=tuple(grams)), None, None)
-
-
-RIDGE = 1

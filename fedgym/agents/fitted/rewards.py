@@ -83,7 +83,7 @@ def reckon(memory: Memory, offset: float, discount: float | None, adapts: bool) 
     return Rewards(bounds, float(np.median(paid)) if len(paid) else 1.0)
 
 
-def confidence(memory: Memory, span: float) -> float:
+def confidence(memory: Memory, span: float, n_models: int) -> float:
     """σ·√(2·log(n/n₀)), a β that grows enough to try any action again.
 
     σ² is the variance of the rewards while some action has hardly been played, and then a
@@ -93,7 +93,7 @@ def confidence(memory: Memory, span: float) -> float:
     parameters = space.layout.heads * space.n_features
     if space.functions.inputs == "pairs":
         parameters = space.functions.domain.n_pairs
-    start = max(parameters, min(10 * parameters, 300))
+    start = n_models * max(parameters, min(10 * parameters, 300))
     if samples <= start or not plays.any():
         return 0.0
     fewest = float(plays[plays > 0].min())

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from fedgym.agents.exploration import Exploration
 from fedgym.agents.fitted.layout import Contexts, layout_for
 from fedgym.agents.fitted.protection import Protection
-from fedgym.agents.fitted.recursive import LARGE
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.fitted.theory import theory_alpha, theory_beta
 from fedgym.agents.functions import FunctionsLike, Kernel, Tabular, resolve
@@ -37,7 +36,6 @@ class Settings:
     delta: float = 0.05
     noise: float = 1.0
     protection: Protection = field(default_factory=Protection)
-    personal: bool = False
     defaults: int = 2  # see `Domain`
 
     @property
@@ -109,9 +107,7 @@ class Settings:
 
     def alpha_on(self, space: FunctionSpace) -> float:
         if self.alpha is None:
-            # A model of its own gains more by an agent's rows than a shared one does.
-            small = self.personal and space.bandit and space.n_features < LARGE
-            return space.functions.defaults().alpha / (4 if small else 1)
+            return space.functions.defaults().alpha
         if _is_theory("alpha", self.alpha):
             return theory_alpha(space.functions.domain.n_agents)
         return checks.number("alpha", self.alpha, ends="[]")

@@ -2,7 +2,16 @@
 
 from collections.abc import Callable
 
-from fedgym.experiments.claims import asynchrony, delay, federated, robustness, single_agent
+from fedgym.experiments.claims import (
+    asynchrony,
+    delay,
+    federated,
+    logs,
+    privacy,
+    robustness,
+    single_agent,
+    sites,
+)
 from fedgym.experiments.claims.findings import Report
 
 CLAIMS: dict[str, Callable[[bool], Report]] = {
@@ -13,4 +22,7 @@ CLAIMS: dict[str, Callable[[bool], Report]] = {
     "robustness": robustness.robustness,
     "asynchrony": asynchrony.asynchrony,
     "delay": delay.delay,
+    "privacy": privacy.privacy,
+    "joining": sites.joining,
+    "coverage": logs.coverage,
 }

@@ -1,0 +1,183 @@
+"""Learning from logs, and judging a policy by one."""
+
+import collections
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium import spaces
+from helpers import clinic_table, make
+from sklearn.datasets import load_wine
+
+import fedgym
+from fedgym import Log
+from fedgym.agents import AsyncThompson, Federation, FedLCBQ, RandomAgent
+from fedgym.experiments.claims.logs import ACTIONS, HORIZON, STATES, PartlyExpertLogs
+
+WINES = make("DatasetBandit", data=load_wine(as_frame=True).frame, label="target")
+
+
+def row_of(batch, row):
+    return {k: v[row] for k, v in batch.items()} if isinstance(batch, dict) else batch[row]
+
+
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        (make("LinearBandit", min_arms=2), {}),
+        (make("LinearMDP"), {}),
+        (gym.make("Taxi-v4", max_episode_steps=6), {"functions": "tabular"}),
+    ],
+)
+def test_fit_is_a_loop_over_observe_with_one_exchange_a_site(env, options):
+    log = fedgym.record(RandomAgent(env, n_agents=2), env, 40, seed=0)
+    fitted, looped = (
+        Federation(env, n_agents=2, alpha=np.inf, seed=0, **options) for _ in range(2)
+    )
+    assert fitted.fit(log).traffic.exchanges == 2
+    for i in range(len(log)):
+        obs, following = row_of(log.observations, i), row_of(log.next_observations, i)
+        mask = None if log.next_masks is None else log.next_masks[i]
+        ends = log.terminated[i], log.truncated[i]
+        looped[log.sites[i]].observe(obs, log.actions[i], log.rewards[i], following, *ends, mask)
+    looped.exchange(0), looped.exchange(1)
+    np.testing.assert_allclose(
+        *(team.estimate(log.observations) for team in (fitted, looped)), atol=1e-9
+    )
+
+
+def test_a_recording_has_the_chances_of_an_agent_that_does_not_change():
+    agent = AsyncThompson(WINES, seed=0)
+    fedgym.run(agent, WINES, episodes=15, seed=0)
+    log, held = fedgym.record(agent, WINES, 30, seed=0), agent.steps_taken
+    assert log.probabilities == pytest.approx(
+        agent.probabilities(log.observations)[range(30), log.actions]
+    )
+    assert held == 15
+
+
+def test_a_table_is_read_by_the_teams_schema_and_a_site_logs_and_fits(deployment, tmp_path):
+    table, rng = clinic_table(600), np.random.default_rng(0)
+    schema = fedgym.Schema.from_table(table, "outcome", site="site")
+    given = rng.choice(["BETTER", "NA"], 600)
+    logged = table.assign(given=given, paid=1.0 * (given == table["outcome"].str.upper()), p=0.5)
+    logged.to_csv(path := tmp_path / "log.csv", sep=";", decimal=",")
+    log = Log.from_table(path, "given", "paid", "p", "site")
+    team = Federation(schema, n_agents=3).fit(log)
+    right = np.take(schema.labels, team.predict(table)[0]) == table["outcome"]
+    assert right.mean() >= table["outcome"].value_counts(normalize=True).max()
+    assert team.traffic.exchanges == 3
+
+    schema.save(tmp_path / "schema.json")
+    deployment.file.write_text('agent = "AsyncSquareCB"\nschema = "schema.json"')
+    with deployment.start().connect("north") as site:
+        np.testing.assert_array_equal(site.fit(log).predict(table)[0], team.predict(table)[0])
+        decision = site.decide(table.iloc[0])
+        site.reward(decision.id, 0.25)
+        kept = site.log()
+    assert (kept.rewards[0], kept.probabilities[0]) == (0.25, decision.probability)
+    np.testing.assert_array_equal(kept.observations, schema.encode(table[:1]))
+
+
+def test_minaris_episodes_become_rows():
+    def episode(n, ends):
+        flags = np.arange(n) == n - 1
+        return SimpleNamespace(
+            observations={"x": np.arange(n + 1)}, actions=np.zeros(n, int), rewards=np.ones(n),
+            terminations=flags & ends, truncations=np.zeros(n, bool),
+        )  # fmt: skip
+
+    log = Log.from_minari(
+        SimpleNamespace(iterate_episodes=lambda: [episode(2, True), episode(1, False)])
+    )
+    assert (log.observations["x"].tolist(), log.next_observations["x"].tolist()) == (
+        [0, 1, 0],
+        [1, 2, 1],
+    )
+    assert (log.terminated.tolist(), log.truncated.tolist()) == ([0, 1, 0], [0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "bad"),
+    [("observations", [np.nan, 0]), ("observations", [1]), ("actions", 2), ("actions", 0.5),
+     ("rewards", np.inf), ("rewards", "one"), ("probabilities", 0), ("sites", None)],
+)  # fmt: skip
+def test_a_bad_log_names_its_row_and_changes_nothing(name, bad):
+    parts = {"observations": [0, 1], "actions": 0, "rewards": 1, "probabilities": 0.5, "sites": 0}
+    parts = {key: [value] * 9 for key, value in parts.items()}
+    parts[name][6] = bad
+    team = Federation(fedgym.Task(spaces.Box(0, 1, (2,)), spaces.Discrete(2), 1))
+    with pytest.raises(ValueError, match="row 6 "):
+        team.fit(Log(**parts))
+    assert team.steps_taken == 0
+
+
+def test_a_sync_of_fedlcbq_is_one_step_towards_the_periods_mean_target():
+    problem = PartlyExpertLogs(0)
+    log, team = problem.log(3), FedLCBQ(problem.task, n_agents=3, penalty=0.3)
+    episode = np.arange(len(log)) // HORIZON % 1000
+    q, visits, done = np.zeros((HORIZON, STATES, ACTIONS)), collections.Counter(), 0
+    for _ in range(5):
+        period, values, targets = team.period, team.values.copy(), collections.defaultdict(list)
+        rows = np.flatnonzero((done <= episode) & (episode < done + period - log.sites))
+        for i in rows:
+            h = i % HORIZON
+            targets[h, log.observations[i], log.actions[i]].append(
+                log.rewards[i] + values[h + 1, log.next_observations[i]]
+            )
+        for cell, own in targets.items():
+            w = (HORIZON + 1) * len(own) / (visits[cell] + (HORIZON + 1) * len(own))
+            visits[cell] += len(own)
+            q[cell] += w * (np.mean(own) - 0.3 / np.sqrt(visits[cell]) - q[cell])
+        assert team.fit(log[rows]).q_values == pytest.approx(q)
+        done += period
+    assert done == 5 + 7 + 9 + 12 + 16
+
+
+@pytest.fixture(scope="module")
+def judged():
+    """A policy that is right on most wines, its true value, and a way to draw logs."""
+    table, team = WINES.unwrapped, Federation(WINES, seed=0)
+    fedgym.run(team, WINES, episodes=20, seed=0)
+    truth = np.mean(team.predict(table.contexts)[0] == table.answers)
+
+    def draw(seed, chances=(0.5, 0.3, 0.2), n=400):
+        rng = np.random.default_rng(seed)
+        rows, actions = rng.integers(178, size=n), rng.choice(3, n, p=chances)
+        return Log(
+            table.contexts[rows], actions, actions == table.answers[rows], np.take(chances, actions)
+        )
+
+    return team, truth, draw
+
+
+def test_intervals_cover_the_truth_and_doubly_robust_errs_least(judged):
+    team, truth, draw = judged
+    errors = {}
+    for method in ("ips", "snips", "dr"):
+        found = pd.DataFrame(fedgym.evaluate(team, draw(seed), method) for seed in range(200))
+        assert 0.9 <= ((found.low <= truth) & (truth <= found.high)).mean() <= 0.99
+        errors[method] = ((found.value - truth) ** 2).mean()
+    assert errors["dr"] < errors["ips"] / 2
+
+
+def test_estimates_are_the_literal_sums(judged):
+    team, _, draw = judged
+    log = draw(0)
+    rows = zip(log.observations, log.actions, log.probabilities, strict=True)
+    weights = [(team.predict(x)[0] == action) / p for x, action, p in rows]
+    earned = sum(w * r for w, r in zip(weights, log.rewards, strict=True))
+    assert fedgym.evaluate(team, log, "ips").value == pytest.approx(earned / 400)
+    assert fedgym.evaluate(team, log, "snips").value == pytest.approx(earned / sum(weights))
+
+
+def test_a_log_that_cannot_tell_is_refused_or_warned_of(judged):
+    team, _, draw = judged
+    with pytest.raises(ValueError, match="probability 1"):
+        fedgym.evaluate(team, draw(0, (1, 0, 0)))
+    with pytest.raises(ValueError, match="could not play"):
+        fedgym.evaluate(team, draw(0, (0.5, 0, 0.5), 2000))
+    with pytest.warns(UserWarning, match="too few"):
+        fedgym.evaluate(team, draw(0, n=30))

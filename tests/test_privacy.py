@@ -1,0 +1,174 @@
+"""What leaves a site under `min_batch` and under `privacy`."""
+
+import math
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from deploying import proxy_to
+from helpers import clinic_table, make
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import fedgym
+from fedgym import Privacy
+from fedgym.agents import Federation
+from fedgym.agents.fitted.data import Moments, Transitions
+from fedgym.agents.fitted.gates import SENSITIVITY
+from fedgym.service import wire
+
+TABLE = clinic_table().assign(ward=["rare"] + ["a", "b"] * 59 + ["a"])
+SCHEMA = fedgym.Schema.from_table(TABLE, "outcome", site="site", reward_limits=(0, 1))
+
+
+def gate_of(**promise):
+    return Federation(SCHEMA, seed=0, **promise).clients[0].outbox.gate
+
+
+def rows_of(x, actions, rewards):
+    return Transitions.of(
+        np.zeros(len(x), int), np.array(x, float), np.array(actions), np.array(rewards, float)
+    )
+
+
+def serve(deployment, promise):
+    SCHEMA.save(deployment.file.with_name("schema.json"))
+    deployment.file.write_text(f'agent = "Federation"\nschema = "schema.json"\n{promise}')
+    return deployment.start()
+
+
+def sent_for(table, deployment, name, **options):
+    """Each message of a site that treats these rows, with the number that it had treated."""
+    sent = []
+    with proxy_to(deployment.url) as proxy:
+        site = fedgym.connect(
+            proxy.url, deployment.cli("token", "add", name), seed=0, timeout=60, **options
+        )
+        for number, row in enumerate(table.to_dict("records")):
+            proxy.meddle = lambda _, body, number=number: sent.append((number, body))
+            decision = site.decide(row)
+            site.reward(decision.id, row.get("pay", 1) * (decision.label == row["outcome"]))
+        with pytest.warns(UserWarning, match="stayed at the site"):
+            assert site.close() + deployment.samples()[name] == len(table)
+    return sent
+
+
+def test_only_sums_over_enough_rows_leave(deployment):
+    serve(deployment, "min_batch = 8")
+    uploads = [wire.decode(body)["data"] for _, body in sent_for(TABLE, deployment, "north")]
+    sums = [each for each in uploads if each is not None]
+    assert 2 < len(sums) < len(uploads)  # it also downloads while it waits
+    rows = np.column_stack([SCHEMA.encode(TABLE), np.ones(len(TABLE))])
+    for each in sums:
+        assert type(each) is Moments
+        assert all(count == 0 or count >= 8 for count in each.count)
+        assert each.reward_range.tolist() == [0, 1]
+        for vector in np.vstack([*each.grams, *each.moments, each.totals]):
+            assert not np.isclose(rows, vector).all(axis=1).any()
+    for least in ({"min_batch": 9}, {"privacy": Privacy(100)}):
+        with pytest.raises(ValueError, match="asks for at least"):
+            deployment.connect(str(least), **least)
+
+
+@pytest.mark.parametrize("wards", [["rare"] + ["a"] * 9, ["rare"] + ["a"] * 5 + ["b"] * 4])
+def test_no_categories_single_a_row_out(wards):
+    x = SCHEMA.encode(TABLE[:10].assign(ward=wards))
+    gram = gate_of(min_batch=10).release(rows_of(x, [0] * 10, [0, 1] * 5), 0)[0].grams[0]
+    counts = gram[-1, -4:-1]
+    assert not {1, 9} & {*counts, 10 - counts.sum()}
+    assert gram[0, 0] == pytest.approx(x[:, 0] @ x[:, 0])
+
+
+def test_a_changed_row_changes_neither_the_times_nor_the_sizes(deployment):
+    serve(deployment, "[privacy]\nepsilon = 4")
+    other = TABLE.assign(pay=1e6, dose=TABLE["dose"].mask(TABLE.index == 3, 1e9))
+    first, second = (
+        [
+            (number, len(body.partition(b"\n")[2]))
+            for number, body in sent_for(table, deployment, name, privacy=Privacy(4))
+        ]
+        for table, name in ((TABLE, "a"), (other, "b"))
+    )
+    assert first == second
+    assert [number + 1 for number, size in first if size] == [10, 30, 70]
+
+
+ROW = st.tuples(
+    st.lists(st.floats(-1e3, 1e3), min_size=SCHEMA.n_features, max_size=SCHEMA.n_features),
+    st.integers(0, 1),
+    st.floats(-5, 5),
+)
+
+
+@given(ROW, ROW)
+def test_a_row_moves_the_sums_by_at_most_the_sensitivity(one, other):
+    gate = gate_of(privacy=Privacy(1))
+    first, second = (gate.exact(rows_of(*zip(row, strict=True))) for row in (one, other))
+    assert np.linalg.norm(first - second) <= SENSITIVITY + 1e-9
+
+
+@pytest.mark.parametrize(("epsilon", "sigma"), [(1, 3.7306), (5, 0.89187)])
+def test_the_noise_is_that_of_googles_dp_accounting(epsilon, sigma):
+    assert Privacy(epsilon).noise_multiplier == pytest.approx(sigma, rel=1e-4)
+
+
+@pytest.mark.parametrize(("share", "caught"), [(1, False), (0.1, True)])
+def test_an_audit_finds_no_more_than_epsilon_unless_the_noise_is_cut(share, caught):
+    gate, trials = gate_of(privacy=Privacy(1)), 1000
+    gate.deviation, gate.first = share * gate.deviation, 1
+    x = np.full((1, SCHEMA.n_features), 5)
+    neighbours = [rows_of(x, [0], [reward]) for reward in (0, 1)]
+    alarms = [
+        sum(gate.release(rows, 0)[0].moments[0].sum() > 0 for _ in range(trials))
+        for rows in neighbours
+    ]
+    false, true = (stats.binomtest(int(n), trials).proportion_ci() for n in alarms)
+    assert (math.log(true.low / false.high) > 1) == caught
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "cause"),
+    [
+        (make("LinearMDP"), {}, "for bandits"),
+        (make("LinearBandit"), {"functions": "logistic"}, "least-squares"),
+        (fedgym.Schema.from_table(TABLE, "outcome"), {}, "reward_limits"),
+        (
+            make(
+                "ContextualBandit",
+                mean_reward=lambda x: x[..., 0],
+                sample_arms=lambda g, n: g.random((n, 2, 2)),
+            ),
+            {},
+            "units",
+        ),
+        (make("LinearBandit"), {"personal": True}, "personal"),
+        (make("LinearBandit"), {"trigger": bool}, "trigger"),
+    ],
+)
+def test_what_cannot_be_private_is_refused(env, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        Federation(env, privacy=Privacy(1), **options)
+
+
+def test_a_second_pass_is_refused():
+    env = make("DatasetBandit", data=pd.concat([TABLE] * 2), label="outcome", site="site")
+    team = Federation(env, n_agents=3, privacy=Privacy(4), seed=0)
+    with pytest.raises(ValueError, match="second pass"):
+        fedgym.run(team, env, episodes=241)
+    fedgym.run(team, env, episodes=240)
+    with pytest.raises(ValueError, match="only once"):
+        fedgym.run(team, env, episodes=1)
+
+
+@pytest.mark.parametrize("promise", [{"min_batch": 10}, {"privacy": Privacy(4)}])
+def test_it_learns_alike_under_both_drivers_and_after_loading(promise, tmp_path):
+    env = make("LogisticBandit")
+    team = Federation(env, n_agents=10, seed=0, **promise)
+    fedgym.run(team, env, episodes=3000, seed=0)
+    team.save(tmp_path / "team")
+    quick = fedgym.run(team, env, episodes=500, seed=1)
+    stepped = fedgym.run(fedgym.load(tmp_path / "team"), gym.Wrapper(env), episodes=500, seed=1)
+    np.testing.assert_array_equal(quick.returns, stepped.returns)
+    assert quick.regret[-1] < 40  # random play has 190
