@@ -48,11 +48,16 @@ def steps_to_goal(env_id, seed, n_agents=1):
     return steps
 
 
+def zoo_settings(env_id):
+    if env_id not in ZOO:
+        return {}
+    return dict(zip(ZOO_KEYS, ZOO[env_id][1], strict=True), policy_kwargs={"net_arch": [256, 256]})
+
+
 def dqn_steps_to_goal(env_id, seed):
     from stable_baselines3 import DQN
 
-    budget, values = ZOO[env_id]
-    settings = dict(zip(ZOO_KEYS, values, strict=True), policy_kwargs={"net_arch": [256, 256]})
+    budget, settings = ZOO[env_id][0], zoo_settings(env_id)
     env = gym.wrappers.RecordEpisodeStatistics(gym.make(env_id), buffer_length=10)
     model = DQN("MlpPolicy", env, seed=seed, device="cpu", **settings)
     with one_torch_thread():

@@ -1,6 +1,7 @@
-"""200 agents against a real server on loopback, and then its restart with a million samples."""
+"""1,000 sites against a real server on loopback, a hung server, and a restart with 10⁶ samples."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,19 +16,19 @@ from measure import make
 import fedgym
 from fedgym.service.database import Database
 
-AGENTS, SAMPLES = 200, 10**6
+AGENTS, SAMPLES = 1000, 10**6
 
 
 @contextlib.contextmanager
 def server(folder):
-    """Yields its URL, and the seconds until it answered. It ends with `kill -9`."""
+    """Yields its URL, the seconds until it answered, and its process. It ends with `kill -9`."""
     command = [sys.executable, "-m", "fedgym", "serve", "team.toml", "--state", ".", "--port", "0"]
     start = time.perf_counter()
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().split()[-1]
             httpx.get(f"{url}/health").raise_for_status()
-            yield url, time.perf_counter() - start
+            yield url, time.perf_counter() - start, process
         finally:
             process.kill()
 
@@ -58,19 +59,44 @@ def load(url, tokens, rounds, at_once):
     return f"{rate:,.0f} exchanges a second; wait {median:.0f} ms, 99th percentile {tail:.0f} ms"
 
 
+def decide_with_the_server_hung(url, token, process):
+    """The 99th percentile of `decide`, as a ratio to that with the server up."""
+    agent, env, tails = fedgym.connect(url, token, background=True), make("LinearBandit"), []
+    for state in (signal.SIGCONT, signal.SIGSTOP):
+        process.send_signal(state)
+        waits = []
+        for _ in range(2000):
+            obs, start = env.reset()[0], time.perf_counter()
+            decision = agent.decide(obs)
+            waits.append(time.perf_counter() - start)
+            agent.reward(decision.id, env.step(decision.action)[1])
+        tails.append(np.quantile(waits, 0.99))
+    process.send_signal(signal.SIGCONT)
+    agent.close()
+    return tails[1] / tails[0]
+
+
+def fill(url, tokens, samples):
+    """In logs of 100 rows, which is quicker than playing each."""
+    env = make("LinearBandit")
+    log = fedgym.record(fedgym.agents.RandomAgent(env), env, episodes=100)
+    with fedgym.connect(url, tokens[0], timeout=60) as agent:
+        for _ in range(-(-samples // len(log))):
+            agent.fit(log)
+
+
 def main(folder):
-    team = 'agent = "AsyncNLinUCB"\nenv = "LinearBandit"\n'
     database = Database(folder)
     tokens = [database.add_token(f"site {number}") for number in range(AGENTS)]
-    (folder / "team.toml").write_text(team + "alpha = 0")
-    with server(folder) as (url, empty):
-        print("One agent that talks every round:", load(url, tokens[:1], 1000, 1))
-        print(f"{AGENTS} such agents at once:", load(url, tokens, 20, AGENTS))
-    (folder / "team.toml").write_text(team + f"n_agents = {AGENTS}")
-    with server(folder) as (url, _):
-        rounds = (SAMPLES - database.status()["samples"]) // AGENTS
-        load(url, tokens, rounds, 1)
-    with server(folder) as (_, full):
+    (folder / "team.toml").write_text('agent = "AsyncNLinUCB"\nenv = "LinearBandit"\nalpha = 0')
+    with server(folder) as (url, empty, process):
+        print("One site that talks every round:", load(url, tokens[:1], 500, 1))
+        print(f"{AGENTS:,} such sites at once:", load(url, tokens, 3, AGENTS))
+        print(f"It holds {database.status()['samples']:,} samples of {500 + 3 * AGENTS:,}")
+        ratio = decide_with_the_server_hung(url, tokens[0], process)
+        print(f"The 99th percentile of decide, with the server hung ÷ up: {ratio:.2f}", flush=True)
+        fill(url, tokens, SAMPLES - database.status()["samples"])
+    with server(folder) as (_, full, _):
         status = database.status()
         print(
             f"Restart with {status['samples']:,} samples in {status['uploads']:,} uploads: "

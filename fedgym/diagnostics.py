@@ -39,6 +39,10 @@ def eluder_dimension(values: ArrayLike | Finite, epsilon: float) -> Measure:
 
     It is the longest sequence of inputs in which, for one ε′ ≥ ε, each has two functions that
     differ by more than ε′ there and by at most ε′, in root sum of squares, on those before it.
+
+    Args:
+        values: Those [F, n] of F functions at n inputs, or a `Finite` class.
+        epsilon: The scale ε.
     """
     table, epsilon = _table(values), checks.number("epsilon", epsilon)
     first, second = np.triu_indices(len(table), 1)
@@ -64,7 +68,12 @@ def eluder_dimension(values: ArrayLike | Finite, epsilon: float) -> Measure:
 
 
 def covering_number(values: ArrayLike | Finite, epsilon: float) -> Measure:
-    """Definition 3.4: the fewest of the functions such that each is within ε of one, everywhere."""
+    """Definition 3.4: the fewest of the functions such that each is within ε of one, everywhere.
+
+    Args:
+        values: Those [F, n] of F functions at n inputs, or a `Finite` class.
+        epsilon: The scale ε.
+    """
     table = _table(values)
     near = distance.cdist(table, table, "chebyshev") <= checks.number("epsilon", epsilon)
     if len(table) <= EXACT_COVER:
@@ -84,6 +93,7 @@ class Monitor:
     Args:
         truth: Maps an observation to what the fit aims at for every action, [A]: a bandit's
             mean rewards. The team never sees it.
+        team: The team to watch.
 
     Attributes:
         squared_widths: Per step, width² of the pair played, given all earlier data of all agents.

@@ -89,8 +89,10 @@ def env_spec(name: str) -> EnvSpec:
 def load(path: PathLike, **passed_again: object) -> Agent | Member:
     """The agent or team that `save(path)` wrote, ready to go on where it stopped.
 
-    A checkpoint holds no code. Pass again each argument that was a function, an estimator or a
-    module of your own, as in `load(path, functions=RandomForestRegressor())`.
+    Args:
+        path: Of the checkpoint.
+        passed_again: A checkpoint holds no code. Pass again each argument that was a function, an
+            estimator or a module of your own, as in `functions=RandomForestRegressor()`.
     """
     from fedgym.agents import base, checkpoints
 

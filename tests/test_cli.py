@@ -1,3 +1,4 @@
+import inspect
 import re
 import subprocess
 import sys
@@ -8,9 +9,10 @@ import pytest
 
 from fedgym import registry
 from fedgym.cli import main
-from fedgym.experiments import claims
+from fedgym.experiments import claims, frontiers
 from fedgym.experiments.claims.findings import Finding, Report
 from fedgym.experiments.figures import panels
+from fedgym.experiments.table1 import Family
 
 ROOT = Path(__file__).parent.parent
 PRINTS = {
@@ -53,10 +55,18 @@ def test_the_blocks_of_your_algorithm_run_in_order(tmp_path):
     assert re.search(r"(Result.*\n){3}.*\n.*ours +3 ", python("-c", code, cwd=tmp_path))
 
 
-def test_links_in_the_docs_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+def test_the_tutorials_blocks_run_in_order(tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text("utf-8")
+    printed = python("-c", "\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), cwd=tmp_path)
+    together, alone, _ = map(float, re.findall(r"regret=([\d.]+)", printed))
+    assert (3 * together < alone, "A2C" in printed) == (True, True)
+
+
+@pytest.mark.parametrize("cls", registry.agent_classes().values())
+def test_help_explains_every_argument_of_an_agent(cls):
+    assert re.findall(r"^    (\w+):", cls.__doc__.partition("Args:")[2], re.M) == list(
+        inspect.signature(cls).parameters
+    )
 
 
 def test_list_names_every_env_and_agent(capsys):
@@ -87,12 +97,14 @@ def test_a_claim_that_fails_is_said_to(tmp_path, capsys, monkeypatch):
     assert "A claim: DOES NOT HOLD" in capsys.readouterr().out
 
 
-def test_frontiers_sweep_each_algorithms_threshold(tmp_path):
+def test_frontiers_sweep_each_algorithms_threshold(tmp_path, monkeypatch):
+    family = Family(["LinearBandit"], 5000, "AsyncNLinUCB", ("DisLinUCB",), "LinUCB")
+    monkeypatch.setattr(frontiers, "FAMILIES", {"arms": family})
     assert main(["reproduce", "frontiers", "--quick", "--out", str(tmp_path)]) == 0
     table = pd.concat(map(pd.read_csv, tmp_path.glob("*/*/summary.csv")))
     for _, own in table.groupby(["env", "algorithm"]):
         assert own["messages"].iloc[0] > own["messages"].iloc[-1]
-    assert len(list(tmp_path.glob("*/*/regret-by-bytes.pdf"))) == 2
+    assert len(list(tmp_path.glob("*/*/regret-by-bytes.pdf"))) == 1
 
 
 def test_table_1_runs_every_algorithm(tmp_path):

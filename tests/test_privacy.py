@@ -118,7 +118,7 @@ def test_the_noise_is_that_of_googles_dp_accounting(epsilon, sigma):
 def test_an_audit_finds_no_more_than_epsilon_unless_the_noise_is_cut(share, caught):
     gate, trials = gate_of(privacy=Privacy(1)), 1000
     gate.deviation, gate.first = share * gate.deviation, 1
-    x = np.full((1, SCHEMA.n_features), 5)
+    x = np.full((1, SCHEMA.n_features), SCHEMA.task.input_norm / SCHEMA.n_features**0.5)
     neighbours = [rows_of(x, [0], [reward]) for reward in (0, 1)]
     alarms = [
         sum(gate.release(rows, 0)[0].moments[0].sum() > 0 for _ in range(trials))

@@ -114,7 +114,7 @@ def test_what_a_proxy_does_is_logged_and_loses_nothing(clinic, caplog, monkeypat
             with pytest.raises(ConnectionError, match=cause):
                 site.sync()
             assert cause[:3] in caplog.text
-        proxy.meddle = lambda request, body: len(body) > 2500 and request.answer(413)
+        proxy.meddle = lambda request, body: len(body) > 700 and request.answer(413)
         site.sync()
         assert ("in parts" in caplog.text, clinic.samples()) == (True, {"north": 960})
 

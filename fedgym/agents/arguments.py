@@ -1,6 +1,7 @@
 """What a constructor takes, and what it was given."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import gymnasium as gym
 from fedgym.core.codec import is_data
 from fedgym.core.task import Task
 
+_ARGS = re.compile(r"\nArgs:\n((?:    .*\n)+)")
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
@@ -47,6 +49,21 @@ def keywords_of(make: Callable[..., object]) -> list[str]:
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             break
     return list(dict.fromkeys(names))
+
+
+def explain_arguments(cls: type, names: Sequence[str]) -> None:
+    """Complete the `Args:` of one of our docstrings, with what the class's bases say of each."""
+    if not (cls.__doc__ and cls.__module__.startswith("fedgym.")) or inspect.isabstract(cls):
+        return
+    known: dict[str, str] = {}
+    for base in reversed(cls.__mro__):
+        for section in _ARGS.findall(inspect.cleandoc(base.__doc__ or "") + "\n"):
+            known |= {
+                entry[1]: entry[0]
+                for entry in re.finditer(r"    (\w+):.*\n(?:     .*\n)*", section)
+            }
+    rest = _ARGS.sub("", inspect.cleandoc(cls.__doc__) + "\n")
+    cls.__doc__ = f"{rest}\nArgs:\n" + "".join(known.get(name, "") for name in names)
 
 
 def _is_problem(value: object) -> bool:

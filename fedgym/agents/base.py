@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedgym.agents import checkpoints
-from fedgym.agents.arguments import Call
+from fedgym.agents.arguments import Call, explain_arguments
 from fedgym.agents.federation.network import Network, Transit
 from fedgym.agents.federation.traffic import Traffic
 from fedgym.agents.state import restore, snapshot
@@ -54,6 +54,11 @@ class Agent(ABC):
     The public methods check their input and leave the agent as it was if it is bad. A subclass
     writes the private ones, which get clean input and the number of the member concerned.
 
+    Args:
+        env: A Gymnasium env, a `fedgym.Task` or a `fedgym.Schema`.
+        n_agents: How many agents learn together.
+        seed: Fixes all that the agents draw.
+
     Attributes:
         saved: The attributes that change as it learns, which a checkpoint holds.
         looks_ahead: Whether it learns from next observations.
@@ -81,6 +86,7 @@ class Agent(ABC):
         # Else `help` and `inspect` may show the signature of `__new__`.
         _, *parameters = inspect.signature(cls.__init__).parameters.values()
         cls.__signature__ = inspect.Signature(parameters)
+        explain_arguments(cls, [each.name for each in parameters])
         if not holds(cls, "quick", *STEPS):
             cls.quick = False
 

@@ -25,6 +25,7 @@ class FiniteMDP:
         action_mask: The legal actions [S, A]; by default all.
         initial: The distribution [S] of the first state; by default uniform.
         terminations: The part [S, A, S] of each probability with which the episode ends.
+        discount: γ.
     """
 
     def __init__(

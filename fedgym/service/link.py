@@ -13,7 +13,7 @@ from fedgym.service.connection import Connection, TooLarge
 
 log = logging.getLogger("fedgym.site")
 
-SMALLEST_PART = 1024  # bytes
+SMALLEST_PART = 256  # bytes
 
 
 class HttpLink:

@@ -19,6 +19,8 @@ class LockStep(SeatedEnv, ParallelEnv):
 
     Args:
         env: A Gymnasium env to copy, a factory, or one env per agent.
+        n_agents: How many play.
+        steps: Of each agent.
     """
 
     def __init__(self, env: EnvLike, n_agents: int, steps: int = 1000) -> None:

@@ -25,6 +25,8 @@ class AsyncParticipation(SeatedEnv, AECEnv):
         schedule: "uniform", "round_robin", "zipf", "bursty", "sequential", a sequence of agent
             numbers, or a function of the episode's number. None lets a table's sites take
             turns as their rows come.
+        n_agents: How many take part.
+        episodes: Of all agents together.
     """
 
     agent_selection: str
@@ -125,6 +127,11 @@ def step_and_observe(env: AECEnv, agent: Observer, action: int | None) -> None:
 
     PettingZoo's `last()` reports an episode's final reward only at that agent's next turn,
     which is too late for a trigger that is tested when the episode ends.
+
+    Args:
+        env: An `AsyncParticipation`.
+        agent: The one whose turn it is.
+        action: What it plays; None once it is truncated.
     """
     env.step(action)
     if action is not None:

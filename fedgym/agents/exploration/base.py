@@ -23,11 +23,13 @@ class Exploration:
             call them on many episodes at once, which is quicker and gives the same run.
         saved: The attributes that change as it is used, which a checkpoint should hold.
         draws: How many uniform numbers one choice takes.
+        growth: How much it needs of the growth that keeps optimism from giving an action up.
     """
 
     stateless = False
     saved: tuple[str, ...] = ()
     draws = 1
+    growth = 1.0
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

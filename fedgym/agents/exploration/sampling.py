@@ -29,6 +29,8 @@ class Sampling(Exploration, ABC):
     dither. So a draw lasts as long as a download does, and is backed up with the values.
     """
 
+    growth = 0.55  # a draw has tails of its own
+
     @abstractmethod
     def sample(self, scores: Scores, errors: Array) -> Array:
         """Q [n, A], given a draw of the fit's errors [n, A], each on the scale of its width."""

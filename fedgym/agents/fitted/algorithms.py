@@ -13,7 +13,7 @@ class AsyncNLinUCB(Federation):
     Talk   when Σ width² ≥ α                   eq. 4
     Learn  f = argmin Σ (r − f(a))²            eq. 5
 
-    Every step is taken as a round of its own. The arguments are `Federation`'s.
+    Every step is taken as a round of its own.
     """
 
     bandit = True
@@ -37,8 +37,6 @@ class AsyncNLSVIUCB(Federation):
     Act    a = argmax Q_h(s, ·)                             line 7
     Talk   when Σ width_h² ≥ α at some step h               eq. 8
     Learn  Q_h = fit(r + V_{h+1}) + β·width_h, h = H … 1    eqs. 9, 11
-
-    The arguments are `Federation`'s.
     """
 
     def __init__(
@@ -61,8 +59,6 @@ class AsyncThompson(Federation):
     Act    a = argmax f(a) + β·error(a), with the error drawn from N(0, width²)
     Talk   when Σ width² ≥ α at some step
     Learn  as Algorithm 1 or 2; in an MDP a draw lasts until the next download, and is backed up
-
-    The arguments are `Federation`'s.
     """
 
     def __init__(
@@ -84,7 +80,7 @@ class AsyncSquareCB(Federation):
     Learn  f = argmin Σ (r − f(a))²
 
     Every step is taken as a round of its own. A task with longer episodes or a discount is
-    refused. The arguments are `Federation`'s.
+    refused.
     """
 
     bandit = True

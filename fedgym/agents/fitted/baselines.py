@@ -80,6 +80,8 @@ class AsyncLinUCB(SharingTeam):
 
     Args:
         alpha: γ_U = γ_D = 1 + α, unless `gamma_up` or `gamma_down` says otherwise.
+        gamma_up: γ_U.
+        gamma_down: γ_D.
     """
 
     bandit = True

@@ -38,29 +38,9 @@ class Federation(Team):
     Learn  Q_h = fit(r + V_{h+1}) in the class `functions`, for h = H … 1
 
     Args:
-        env: A Gymnasium env or a `fedgym.Task`.
-        n_agents: How many agents learn together.
-        functions: "linear", "tabular", "logistic", "quadratic", "kernel", "neural", an instance
-            from `fedgym.agents.functions`, a scikit-learn regressor or a torch module.
-        exploration: "optimism", "thompson", "inverse_gap", "greedy", "pessimism", or an
-            instance of your own `fedgym.agents.exploration.Exploration`.
-        trigger: A function that is asked after each episode whether to talk. It is shown the
-            client's `episodes`, `samples` and `spent` (Σ width²) since its last exchange. By
-            default, `spent >= alpha`.
-        alpha: The default trigger's threshold, or "theory" for 1/M². Larger talks less.
-        beta: How much to explore: a number, a function of the server's sample count, or for
-            optimism "theory", which reads `total_episodes`, `delta` and `noise`.
-        ridge: Added to the Gram matrix. Left at None, these three suit the class and the task.
-        download_on_join: Whether an agent downloads before its first action.
-        discount: If set, one Q serves all steps, for long or open-ended episodes. A task with
-            no horizon lends its own.
-        total_episodes: How many all agents will play together.
-        delta: The chance that the theory's bounds fail.
-        noise: The rewards' sub-Gaussian noise level.
         personal: Give each agent the shared model plus a part of its own, for sites that differ.
         min_batch: Only sums over at least this many rows leave an agent.
         privacy: A `fedgym.Privacy`, which all that an agent sends then keeps to.
-        seed: Fixes all that the agents draw.
     """
 
     saved = ("trigger", "tables_seen")

@@ -123,6 +123,7 @@ class Planner:
         if self.adapts and self.space.bandit and memory.samples:
             span = max(-bounds[0], bounds[1])
             needed = rewards.confidence(memory, span, n_models) / self.defaults.inflation
+            needed *= self.exploration.growth
             if needed > self.defaults.beta * size:
                 return self.exploration.default_beta(needed / size) * size
         return self.default_beta * size

@@ -30,7 +30,6 @@ class Independent(OwnServers):
 
     Args:
         alpha: An agent refits when its Σ width² reaches this; by default after every episode.
-            The other arguments are `Federation`'s.
     """
 
     quick = has_own_models = True
@@ -46,10 +45,7 @@ class Independent(OwnServers):
 
 
 class Pooled(Team):
-    """Agents that hold all data: each downloads before every episode and uploads after it.
-
-    The arguments are `Federation`'s.
-    """
+    """Agents that hold all data: each downloads before every episode and uploads after it."""
 
     why_no_network = "it stands for agents that see all data at once"
 

@@ -36,6 +36,25 @@ if TYPE_CHECKING:
 class Team(Agent):
     """A client for each agent. A subclass gives them a trigger, and each a link.
 
+    Args:
+        functions: "linear", "tabular", "logistic", "quadratic", "kernel", "neural", an instance
+            from `fedgym.agents.functions`, a scikit-learn regressor or a torch module.
+        exploration: "optimism", "thompson", "inverse_gap", "greedy", "pessimism", or an
+            instance of your own `fedgym.agents.exploration.Exploration`.
+        trigger: A function that is asked after each episode whether to talk. It is shown the
+            client's `episodes`, `samples` and `spent` (Σ width²) since its last exchange. By
+            default, `spent >= alpha`.
+        alpha: How much an agent must have to tell before it talks, or "theory" for 1/M².
+        beta: How much to explore: a number, a function of the server's sample count, or for
+            optimism "theory", which reads `total_episodes`, `delta` and `noise`.
+        ridge: Added to the Gram matrix. Left at None, these three suit the class and the task.
+        download_on_join: Whether an agent downloads before its first action.
+        discount: If set, one Q serves all steps, for long or open-ended episodes. A task with
+            no horizon lends its own.
+        total_episodes: How many all agents will play together.
+        delta: The chance that the theory's bounds fail.
+        noise: The rewards' sub-Gaussian noise level.
+
     Attributes:
         bandit: Whether every step is a round of its own, whatever the task says.
         alpha, beta, ridge: The settings in force, with defaults filled in.

@@ -95,7 +95,9 @@ class Ellipsoid(Record):
 
     def log_ratio(self, gram: Array) -> float:
         """log det(A + gram)/det(A), with no determinant that could overflow."""
-        return np.linalg.slogdet(np.eye(len(gram)) + self.root.T @ gram @ self.root).logabsdet
+        grown = np.eye(len(gram)) + self.root.T @ gram @ self.root
+        # Beside a huge entry the 1s round away, and the ratio is at least that entry.
+        return max(np.linalg.slogdet(grown).logabsdet, math.log(grown.diagonal().max()))
 
 
 def times_triangle(rows: Array, upper: Array) -> Array:

@@ -36,11 +36,15 @@ class Parameters(Record):
 class Neural(HeuristicWidth):
     """Each fit trains on from the last. The width reads the untrained network's last layer.
 
+    Under a discount and with no arguments, it is one network for all actions, trained by fitted
+    Q-learning.
+
     Args:
         module: A torch module from inputs [n, d] to [n] or [n, 1] that ends in `nn.Linear`, or a
             function of d that returns one. It is copied. By default, a hidden layer of ReLUs.
         hidden: The size of the default module's layer.
         steps: Of Adam, per fit.
+        learning_rate: Of Adam, at the start of each fit.
         penalty: On ‖weights‖², beside the sum of squared errors of targets scaled to size 1.
     """
 

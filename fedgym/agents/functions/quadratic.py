@@ -15,7 +15,11 @@ from fedgym.core.codec import stored_as
 @stored_as("Quadratic")
 @dataclass
 class Quadratic(Linear):
-    """f(x) = xᵀAx + θ·x + c, which is linear in the products of (x, 1)'s entries."""
+    """f(x) = xᵀAx + θ·x + c, which is linear in the products of (x, 1)'s entries.
+
+    Args:
+        norm: A bound on the parameters, for `beta="theory"`.
+    """
 
     degree = 2
     has_constant = True

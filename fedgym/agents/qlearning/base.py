@@ -60,7 +60,15 @@ class Rate:
 
 
 class TabularAgent(Agent):
-    """A table Q [S, A] for each agent, from 0."""
+    """A table Q [S, A] for each agent, from 0.
+
+    Args:
+        discount: γ; by default the env's own.
+        learning_rate: η: a number, "rescaled_linear" for 1/(1 + (1 − γ)t), or a function of t.
+        epsilon: The chance of a random action, where there is no `behavior`.
+        behavior: The policy [S, A] to play, in place of ε-greedy.
+        sync_period: The steps between two averages.
+    """
 
     def __init__(
         self, env: Problem, n_agents: int, seed: int | None, discount: float | None

@@ -156,6 +156,10 @@ class VarianceReducedQLearning(GenerativeLearner):
     Learn     Q ← (1 − λ_k)·Q + λ_k·[T̂(Q) − T̂(Q̄) + T̃]          for k ≤ length/(1 − γ)³
 
     with λ_k = 1/(1 + (1 − γ)k). The paper leaves the two constants open.
+
+    Args:
+        batch: The constant in the size of a recentring.
+        length: The constant in the length of an epoch.
     """
 
     saved = ("epoch", "position", "anchor", "recentred")
@@ -208,6 +212,7 @@ class RobustValueIteration(GenerativeLearner):
 
     Args:
         uncertainty: "tv" for ½‖P − P̂‖₁ ≤ σ, or "chi2" for Σ(P − P̂)²/P̂ ≤ σ.
+        radius: σ.
     """
 
     saved = ("tally",)

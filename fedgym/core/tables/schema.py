@@ -39,6 +39,7 @@ class Schema:
     takes raw rows.
 
     Attributes:
+        columns: A summary of each column that is a feature.
         label: The column whose values are the actions.
         left_out: Columns that looked like ids or free text.
         reward_limits: The least and the greatest reward that an agent accepts.

@@ -47,7 +47,7 @@ def run(
         agent: An agent or team of ours, a Stable-Baselines3 model, anything with `act` and
             `observe`, or a list of such agents.
         env: A Gymnasium env that the agents share, a factory, or one env per agent.
-        steps: Counts all agents' steps together.
+        episodes, steps: The budget, of all agents together.
         schedule: As in `AsyncParticipation`. Without one, a table's sites take turns as their
             rows come, `FedAsynQ` agents step together, and other teams are drawn uniformly.
         seed: Fixes the contexts, the noise and the schedule.

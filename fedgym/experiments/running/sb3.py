@@ -33,6 +33,12 @@ def sb3_model(
 
     Where our agents are told features of states, the model is shown them too. Its discrete
     actions and observations count from 0, wherever the env's start.
+
+    Args:
+        name: Which algorithm.
+        env: The one that it will learn on.
+        seed: Fixes its draws.
+        settings: Arguments for SB3, which replace the tuned ones.
     """
     name = checks.choice("name", str(name).upper(), ALGORITHMS)
     algorithm = getattr(checks.require("stable_baselines3", "sb3"), name)
