@@ -11,7 +11,7 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from helpers import Mean, make, play
+from helpers import Mean, clinic_table, make, play
 from sklearn.tree import DecisionTreeRegressor
 
 import fedgym
@@ -42,6 +42,10 @@ def masked_mdp():
 
 def cart():
     return gym.make("CartPole-v1")
+
+
+def clinic():
+    return make("DatasetBandit", data=clinic_table(), label="outcome")
 
 
 def cards():
@@ -116,6 +120,14 @@ CASES = {
     "AsyncThompson": Case("AsyncThompson", masked_bandit, TWO),
     "AsyncThompson-mdp": Case("AsyncThompson", river, TWO | {"functions": Tabular()}),
     "AsyncSquareCB": Case("AsyncSquareCB", bandit, TWO),
+    "unscaled": Case("Federation", switches, TWO),
+    "updated": Case("Federation", bandit, TWO | {"functions": Kernel(100)}, {}, 4),
+    "schema": Case("Federation", clinic, {}),
+    "personal": Case("Federation", bandit, TWO | {"personal": True}),
+    "sums-only": Case("Federation", clinic, TWO | {"min_batch": 4}, {}, 30),
+    "private": Case("Federation", clinic, TWO | {"privacy": fedgym.Privacy(8)}, {}, 30),
+    "fitted-q": Case("AsyncNLSVIUCB", cart, {"functions": "neural", "discount": 0.9}, {}, 1),
+    "FedLCBQ": Case("FedLCBQ", river, TWO),
 }
 
 

@@ -217,7 +217,10 @@ def test_agents_never_read_the_regret(name):
     lying.unwrapped.regrets = np.where(np.isinf(r := honest.unwrapped.regrets), r, 9 - 2 * r)
     task = dataclasses.replace(fedgym.Task.from_env(honest), horizon=1)
     cls = getattr(fedgym.agents, name)
-    teams = [cls(task if name == "AsyncSquareCB" else env, seed=0) for env in (honest, lying)]
+    teams = [
+        cls(task if name in ("AsyncSquareCB", "FedLCBQ") else env, seed=0)
+        for env in (honest, lying)
+    ]
     first, second = (
         fedgym.run(team, env, episodes=50, seed=0)
         for team, env in zip(teams, (honest, lying), strict=True)

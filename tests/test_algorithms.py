@@ -162,10 +162,9 @@ def test_hard_exploration(name, functions):
     assert returns[-500:].mean() > 0.9 * env.unwrapped.optimal_return
 
 
-def test_the_logistic_class_beats_the_linear_one_on_its_bandit():
-    both = [
-        regret("LogisticBandit", AsyncNLinUCB, 5000, functions=f) for f in ("logistic", "linear")
-    ]
+def test_the_logistic_class_beats_a_linear_one_with_no_intercept_on_its_bandit():
+    settings = {"functions": "logistic"}, {"functions": "linear", "ridge": 0.1}
+    both = [regret("LogisticBandit", AsyncNLinUCB, 5000, **each) for each in settings]
     assert both[0] < both[1]
 
 

@@ -31,7 +31,7 @@ def test_every_agent_goes_on_as_the_saved_one(name, tmp_path):
         getattr(agents, name),
         make("HeterogeneousCoverage", n_actions=3, max_episode_steps=7),
     )
-    env = make("LinearBandit") if name == "AsyncSquareCB" else env
+    env = {"AsyncSquareCB": make("LinearBandit"), "FedLCBQ": make("RiverSwim")}.get(name, env)
     team = {"n_agents": 3} if "n_agents" in cls.__init__.__code__.co_varnames else {}
     agent = cls(env, seed=0, **team)
     learn = getattr(cls, "learn", lambda *_: None)

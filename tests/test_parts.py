@@ -150,7 +150,7 @@ def test_a_class_that_holds_a_lock_has_its_arrays_counted():
             self.lock = threading.Lock()
 
         def fit(self, features, targets, counts):
-            theta = np.ones(100)
+            theta = np.ones(1000)
             return lambda x: x.sum(axis=1) * theta[0] * bool(self.lock)
 
         def width(self, features, counts):
@@ -158,7 +158,7 @@ def test_a_class_that_holds_a_lock_has_its_arrays_counted():
 
     agent = AsyncNLinUCB(arms_task(2, 1), functions=Locked())
     agent.observe([1, 2], 0, 1, None, True, False)
-    assert 800 < agent.traffic.bytes < 900
+    assert 8000 < agent.traffic.bytes < 9500
 
 
 class Careful(AsyncNLinUCB):

@@ -17,6 +17,7 @@ from stored_cases import CASES, bandit, what_comes_next
 import fedgym
 from fedgym.experiments.comparing import plot
 from fedgym.service.config import read_config
+from fedgym.service.decisions import Decisions
 from fedgym.service.journal import Journal
 from fedgym.service.server import DurableServer
 
@@ -50,6 +51,19 @@ def test_every_agent_and_class_goes_on_as_it_did(path):
     found = what_comes_next(fedgym.load(path, **case.code), case)
     assert found.pop("values") == pytest.approx(expected.pop("values"), rel=1e-4, abs=1e-5)
     assert found == expected
+
+
+def test_what_version_2_stored(tmp_path):
+    stored = shutil.copytree(V1.with_name("v2"), tmp_path / "v2")
+    expected = json.loads((stored / "expected.json").read_text())
+    assert plot(stored / "results").runs["cpu_seconds"].tolist() == expected["cpu_seconds"]
+    server = DurableServer(read_config(stored / "team.toml"), stored)
+    assert server.server.samples == expected["held"]
+    assert server.server.policy.stages[0].fits[0].theta == pytest.approx(expected["theta"])
+    journal = Journal(stored)
+    assert journal.read("team")[0]["schema"] == fedgym.Schema.load(stored / "schema.json").to_json()
+    assert sum(each["data"].samples for each in journal.read("upload")) == expected["unsent"]
+    assert Decisions(journal, 1).settle(expected["pending"], 1)[1] == expected["action"]
 
 
 def test_results_are_read_and_not_run_again(stored):

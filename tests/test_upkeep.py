@@ -21,7 +21,7 @@ from fedgym.service import wire
 from fedgym.service.config import read_config
 from fedgym.service.server import DurableServer
 
-TASK = 'agent = "Federation"\nseed = 0\nfunctions = "{}"\n[task]\nn_actions = 2\nn_features = 3\nhorizon = 1'
+TASK = 'agent = "AsyncNLinUCB"\nseed = 0\nfunctions = "{}"\n[task]\nn_actions = 2\nn_features = 3'
 MARK = 123456.789012  # a reward that can be found in a file
 
 

@@ -106,7 +106,7 @@ def erase(arguments: argparse.Namespace) -> None:
         )
     except ValueError:
         raise ValueError(
-            f"--since must be a time such as 2026-01-31 or 2026-01-31T14:00Z, got {arguments.since!r}"
+            f"--since must be a time such as 2026-01-31T14:00Z, got {arguments.since!r}"
         ) from None
     with contextlib.closing(Database(arguments.state, create=False)) as database:
         samples = forget(database, arguments.site, since)

@@ -67,11 +67,12 @@ def make_schema(arguments: argparse.Namespace) -> None:
 
 def predict_table(arguments: argparse.Namespace) -> None:
     from fedgym import load
+    from fedgym.agents.base import Member
     from fedgym.core.tables.reading import find_column, read_table
     from fedgym.core.tables.writing import as_csv
 
     model = load(arguments.model)
-    schema = getattr(model, "team", model).task.schema
+    schema = (model.team if isinstance(model, Member) else model).task.schema
     if schema is None:
         raise ValueError(
             f"{arguments.model} has no schema, and so cannot read raw rows: train it again on the "

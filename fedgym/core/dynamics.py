@@ -38,8 +38,8 @@ def check_played(env: object, table: Table, trusted: bool) -> None:
 
 def _difference(env: gym.Env, table: Table) -> str | None:
     seen: dict[tuple[int, int], list[tuple[int, float, bool]]] = collections.defaultdict(list)
-    for s, a, *outcome in _steps(env):
-        seen[s, a].append((outcome[0], outcome[1], bool(outcome[2])))
+    for s, a, following, reward, ends in _steps(env):
+        seen[s, a].append((following, reward, bool(ends)))
     misfit, freedom = 0.0, 0
     for (s, a), played in seen.items():
         possible = [outcome for outcome in table(s, a) if outcome[0] > 0]

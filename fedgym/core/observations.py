@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -52,7 +52,8 @@ class Encoder:
 
     def understood(self, given: Observation) -> Observation:
         """A table's raw rows become observations, and anything else is taken to be one."""
-        return given if self.task.schema is None else self.task.schema.observation(given)
+        schema = self.task.schema
+        return given if schema is None else cast(Observation, schema.observation(given))
 
     def refuse_reset_pair(self, obs: Observation) -> None:
         pair = type(obs) is tuple and len(obs) == 2 and type(obs[1]) is dict

@@ -8,10 +8,15 @@ TAIL = 0.05  # the share at each end that is not of the bulk
 FAR = 20  # times the bulk's span
 
 
-def tame(values: Array, among: Array | None = None) -> Array:
-    """Which values are not far outside the bulk of their column, or of that in `among`."""
-    low, high = _tame_range(values if among is None else among)
+def tame(values: Array) -> Array:
+    """Which values are not far outside the bulk of their column."""
+    low, high = _tame_range(values)
     return (low <= values) & (values <= high)
+
+
+def tame_rows(rows: Array) -> Array:
+    """Those that have no wild value."""
+    return np.asarray(tame(rows).reshape(len(rows), -1).all(axis=1))
 
 
 def _tame_range(values: Array) -> tuple[Array, Array]:

@@ -129,8 +129,8 @@ def moving_units(env: object) -> str | None:
     for layer in wrappers_of(env) if isinstance(env, gym.Env) else ():
         if getattr(layer, "update_running_mean", False):
             return (
-                f"{type(layer).__name__} changes its units as it runs, so stored steps stop fitting "
-                "new ones. Remove it: units do not matter here"
+                f"{type(layer).__name__} changes its units as it runs, so stored steps stop "
+                "fitting new ones. Remove it: units do not matter here"
             )
     return None
 

@@ -74,13 +74,12 @@ def connect(
     """
     index, lifetime = checks.integer("index", index, low=0), _seconds("expire_after", expire_after)
     refresh = None if refresh is None else _seconds("refresh", refresh)
+    folder = None if state is None else as_path(state)
     with contextlib.ExitStack() as opened:
         connection = opened.enter_context(
             contextlib.closing(Connection(url, token, timeout, ca_file))
         )
-        journal = opened.enter_context(
-            contextlib.closing(Journal((state and as_path(state)) or None))
-        )
+        journal = opened.enter_context(contextlib.closing(Journal(folder)))
         about = _meet(connection, journal, adopt, Protection(min_batch, privacy))
         agent = RemoteAgent(connection, journal, about, seed, index, background, refresh, lifetime)
         opened.pop_all()
@@ -188,7 +187,7 @@ class RemoteAgent(Agent):
             self._learn(step)
 
     def fit(self, log: "Log") -> Self:
-        """Learn from a log, all of whose rows are this site's, in one exchange. It returns itself."""
+        """Learn from a log of this site's rows, in one exchange. It returns itself."""
         (batch,) = self.algorithm.batches_of(log, 1).values()
         with self._while_open():
             self.journal.append("waiting", batch)
@@ -199,7 +198,7 @@ class RemoteAgent(Agent):
         return self
 
     def log(self) -> "Log":
-        """The decisions that have had their reward and have not expired, as for `fedgym.evaluate`."""
+        """The rewarded decisions that have not expired, as for `fedgym.evaluate`."""
         from fedgym.core.logs.log import Log  # which loads pandas
 
         with self._while_open():

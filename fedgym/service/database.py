@@ -21,9 +21,9 @@ SUMMARISE = "INSERT INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 def _add_summaries(connection: sqlite3.Connection) -> None:
     """Version 1 kept no time for an upload, but it was no later than its site's last."""
     connection.execute(
-        "CREATE TABLE summaries (number INTEGER PRIMARY KEY, site TEXT NOT NULL, time REAL NOT NULL,"
-        " exact INTEGER NOT NULL, samples INTEGER NOT NULL, mean_reward REAL, lowest_reward REAL,"
-        " highest_reward REAL, largest_input REAL)"
+        "CREATE TABLE summaries (number INTEGER PRIMARY KEY, site TEXT NOT NULL, time REAL"
+        " NOT NULL, exact INTEGER NOT NULL, samples INTEGER NOT NULL, mean_reward REAL,"
+        " lowest_reward REAL, highest_reward REAL, largest_input REAL)"
     )
     query = "SELECT number, site, last_upload, content FROM uploads JOIN sites ON site = name"
     for number, site, last, content in connection.execute(query):
@@ -97,7 +97,7 @@ class Database:
         )
         summaries = {site: Summary(*rest) for site, *rest in self.execute(query)}
         query = "SELECT name, samples, uploads, last_upload, token_hash FROM sites ORDER BY name"
-        sites = {
+        sites: dict[str, Tree] = {
             name: {"samples": n, "uploads": uploads, "last_upload": last, "revoked": not token}
             | {"mean_reward": summaries[name].mean_reward if name in summaries else None}
             | {"warnings": list(oddities(name, summaries)) if name in summaries else []}

@@ -47,8 +47,8 @@ def task_of(description: Description) -> Task:
 
 def build(description: Description) -> Federation:
     cls = cast(type[Federation], registry.agent_class(description["agent"]))
-    arguments = description.get("given", description["arguments"])
-    settled = description.get("settled", migrations.SETTLED_IN_VERSION_1)
+    arguments: Tree = description.get("given", description["arguments"])
+    settled: Tree = description.get("settled", migrations.SETTLED_IN_VERSION_1)
     team = rebuilt(cls, [task_of(description)], arguments, settled)
     state.restore(team.functions, description["functions"])
     return team
@@ -77,7 +77,7 @@ def check_adoption(old: Description, new: Description, uploads: Sequence[Tree]) 
     def meaning(description: Description) -> dict[str, object]:
         team = build(description)
         task, space = team.task, team.space
-        found = {
+        found: dict[str, object] = {
             "task": (task.observation_space, task.action_space, task.schema, task.arm_dim),
             "steps": (space.n_stages, space.bandit),
         }
@@ -85,7 +85,7 @@ def check_adoption(old: Description, new: Description, uploads: Sequence[Tree]) 
             found["inputs"] = type(space.layout), space.sums_up
         if not all(isinstance(each["data"], Transitions) for each in uploads):
             found["features"] = type(team.functions), wire.encode(description["functions"])
-        return dict(found)
+        return found
 
     then, now = meaning(old), meaning(new)
     if differing := [name for name in then if then[name] != now[name]]:

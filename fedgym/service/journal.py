@@ -14,7 +14,8 @@ from fedgym.service.storage import open_database, statements, transaction
 FILE = "site.sqlite"
 MIGRATIONS = (
     statements(
-        "CREATE TABLE entries (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, content BLOB NOT NULL)",
+        "CREATE TABLE entries (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, "
+        "content BLOB NOT NULL)",
         "CREATE INDEX by_kind ON entries (kind)",
     ),
     statements(
@@ -79,7 +80,7 @@ _open: weakref.WeakSet[Journal] = weakref.WeakSet()
 
 
 def _never_close_in_child() -> None:
-    """A child that closed its copy, as it does on exit, would delete the parent's write-ahead log."""
+    """A child that closed its copy, as on exit, would delete the parent's write-ahead log."""
     for journal in _open:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(journal.connection))
 

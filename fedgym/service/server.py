@@ -52,6 +52,10 @@ class DurableServer:
     One thread calls its methods. Any may read `published`.
     """
 
+    published: Published
+    _replay_seconds: float
+    _snapshot_seconds: float
+
     def __init__(self, config: Config, folder: Path) -> None:
         config.build()  # a bad file must leave no folder
         self.lock = open_database(folder / "server.lock", [statements()], alone=True)
@@ -72,7 +76,11 @@ class DurableServer:
 
     def welcome(self, site: str, uploads: int) -> bytes:
         """For clients of every version, given how many of the site's uploads there are."""
-        about = describe(self.team) | {"id": self.id, "site": site, "upload_limit": self.limit}
+        about: Tree = describe(self.team) | {
+            "id": self.id,
+            "site": site,
+            "upload_limit": self.limit,
+        }
         join = self.config.arguments.get("download_on_join", True) and self.published.policy.version
         about["arguments"]["download_on_join"] |= (join := bool(join))
         return wire.encode_for_version_1(about | {"protocol": 2, "join": join, "uploads": uploads})

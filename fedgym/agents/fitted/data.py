@@ -123,7 +123,7 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, data: Data, n_actions: int) -> Self:
         if isinstance(data, Transitions):
-            plays = np.bincount(data.action, data.count, n_actions)
+            plays: Array = np.bincount(data.action, data.count, n_actions)
             powers = np.array([data.reward.sum(), data.reward_squares.sum()])
         elif data.plays is None or data.powers is None:
             plays, powers = np.zeros(n_actions), np.zeros(2)

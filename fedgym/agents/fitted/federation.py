@@ -108,7 +108,7 @@ class Federation(Team):
     def first_pass_over(self, tables: Sequence[Array]) -> None:
         """Privacy holds for a row that is released once."""
         if self.protection.privacy:
-            names = {hashlib.sha256(np.sort(rows, axis=None)).hexdigest() for rows in tables}
+            names = {hashlib.sha256(np.sort(rows, axis=None).data).hexdigest() for rows in tables}
             if names & set(self.tables_seen):
                 raise ValueError("with privacy a row may be used only once, and these rows were")
             self.tables_seen += sorted(names)

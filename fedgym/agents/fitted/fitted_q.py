@@ -30,7 +30,7 @@ SCORED_AT_ONCE = 8192
 
 
 class Returns(NamedTuple):
-    """For each row: the rewards of up to n steps, the row that they end in, and the rest's weight."""
+    """For each row: the rewards of up to n steps, the row that they end in, and what follows."""
 
     reward: Array
     last: Array

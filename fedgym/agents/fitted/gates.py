@@ -63,7 +63,7 @@ class SumsOnly(Gate):
 
     def _rare(self, inputs: Array) -> Array:
         """The entries that one row alone has or lacks, or that the rest of a column would show."""
-        rare = _stands_out(inputs).any(axis=0)
+        rare = np.asarray(_stands_out(inputs).any(axis=0))
         for group in self._one_hot_groups():
             counts = inputs[:, group].sum(axis=0) * ~rare[group]
             if len(inputs) - counts.sum() == 1:

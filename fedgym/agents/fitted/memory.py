@@ -16,7 +16,7 @@ from fedgym.agents.fitted.regression import OnRows, OnSums, Regression
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.least_squares import gram_of
 from fedgym.core.checks import Array
-from fedgym.core.outliers import tame
+from fedgym.core.outliers import tame_rows
 
 DRIFT = 0.1  # a scaling is kept until the data have moved this far from it
 LOOSE_PARTS = 256  # uploads that wait to be merged, if no fit needs them sooner
@@ -36,6 +36,9 @@ class Memory(ABC):
     saved: tuple[str, ...] = ("data",)
     stable = True
     origin: float | None = None
+    _parts: list[Data]
+    _merged: bool
+    _tally: Tally | None
 
     def __init__(self, space: FunctionSpace, data: Data | None = None) -> None:
         self.space, self.data = space, data
@@ -50,12 +53,11 @@ class Memory(ABC):
 
     def add(self, site: Site, *uploads: Data) -> Self:
         other = copy.copy(self)
-        other._parts = [*([self.data] if len(self._parts) > LOOSE_PARTS else self._parts), *uploads]  # type: ignore[list-item]
-        other.fresh, other._merged = uploads[0] if len(uploads) == 1 else None, False
+        held = [cast(Data, self.data)] if len(self._parts) > LOOSE_PARTS else self._parts
+        other._parts, other._merged = [*held, *uploads], False
+        other.fresh = uploads[0] if len(uploads) == 1 else None
         tallies = [Tally.of(each, self.space.layout.n_actions) for each in uploads]
-        other._tally = functools.reduce(
-            Tally.plus, [self.tally, *tallies] if self._parts else tallies
-        )
+        other._tally = functools.reduce(Tally.plus, [self.tally, *tallies] if held else tallies)
         return other
 
     @property
@@ -66,8 +68,8 @@ class Memory(ABC):
 
     @data.setter
     def data(self, data: Data | None) -> None:
-        self._parts: list[Data] = [] if data is None else [data]
-        self._merged, self._tally = True, cast(Tally | None, None)
+        self._parts = [] if data is None else [data]
+        self._merged, self._tally = True, None
 
     @property
     def tally(self) -> Tally:
@@ -138,7 +140,7 @@ class Rescalable(Rows):
         return OnSums(self.space, self.sums(draft.scaling), draft.offset, settled)
 
     def sums(self, scaling: Scaling | None) -> Moments:
-        done, parts, rows = 0, [], self.rows
+        done, parts, rows = 0, list[Moments](), self.rows
         if self._summed and self._summed[0] is scaling:
             _, done, *parts = self._summed
         if done < len(rows.step):
@@ -186,7 +188,7 @@ class Screened(Sums):
         if not isinstance(new := self.pack(uploads), Transitions):
             return super().add(site, new)
         window = concatenated([self.recent, new] if self.recent else [new])
-        kept = tame(window.played).all(axis=1)
+        kept = tame_rows(window.played)
         # The first rows came with too few others to be judged by.
         again = window.samples == self.samples + new.samples and not kept.all()
         rows, start = (window, type(self)(self.space)) if again else (new, self)

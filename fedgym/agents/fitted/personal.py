@@ -216,7 +216,7 @@ class PersonalServer(Server):
         def misfit(place: int) -> float:
             total = 0.0
             for regression, targets, squares in stages:
-                heads = np.flatnonzero(regression.samples)
+                heads = np.flatnonzero(regression.samples).tolist()
                 found = [
                     regression.hierarchy(h, STRENGTHS[place]).evidence(targets[h]) for h in heads
                 ]

@@ -14,7 +14,7 @@ from fedgym.agents.functions import FunctionClass, LeastSquares
 from fedgym.agents.functions.base import Constant, Coupling, Model, Oracle
 from fedgym.agents.functions.least_squares import gram_of
 from fedgym.core.checks import Array
-from fedgym.core.outliers import tame
+from fedgym.core.outliers import tame_rows
 from fedgym.core.types import Reals
 
 
@@ -79,7 +79,7 @@ class OnRows(Regression):
         self.heads = space.by_head(self.action)
         self.screened: Array | None = None
         if space.relative and len(rows.step):
-            kept = tame(self.played).reshape(len(self.count), -1).all(axis=1)
+            kept = tame_rows(self.played)
             self.screened = self._features(slice(None)) * kept[:, None]
             means = (np.average(self.screened**k, axis=0, weights=self.count) for k in (1, 2))
             self.functions = space.functions_for(*means)
@@ -148,7 +148,7 @@ class OnSums(Regression):
         assert sums.totals is not None
         assert sums.powers is not None
         rewards, ones = sums.powers[0], sums.count.sum()  # what θ cannot explain of each
-        for head in sums.count.nonzero()[0]:
+        for head in np.flatnonzero(sums.count).tolist():
             like_one = self._oracle(head)[0](sums.totals[head], None).theta
             rewards -= like_one @ sums.moments[head]
             ones -= like_one @ sums.totals[head]

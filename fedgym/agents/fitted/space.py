@@ -62,7 +62,7 @@ class FunctionSpace:
         return self.functions.features(inputs if scaling is None else scaling(inputs))
 
     def functions_for(self, means: Array, mean_squares: Array) -> FunctionClass:
-        """The class as if these features, of which there are D, had been scaled to a variance 1/D."""
+        """The class as if its D features had each been scaled to a variance of 1/D."""
         variances = mean_squares - means**2
         varies = variances > 1e-12 * mean_squares
         units = np.where(varies, self.n_features * variances, mean_squares)

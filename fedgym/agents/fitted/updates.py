@@ -116,7 +116,7 @@ def _compact(width: Model) -> Model:
 
 def _mixed(moves: Array) -> Array:
     """The triangular factor of the vectors, with steps to match. It depends on the models alone."""
-    factor = np.linalg.qr(moves, mode="r")
+    factor = np.asarray(np.linalg.qr(moves, mode="r"))
     return _single(factor * np.where(factor.diagonal() < 0, -1, 1)[:, None])
 
 

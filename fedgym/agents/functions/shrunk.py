@@ -17,7 +17,7 @@ class Shrunk(Record):
     """‖φ‖ in A⁻¹ = base·baseᵀ − Σ vvᵀ, with a vector v for each row since `base` was made.
 
     Attributes:
-        base: An upper triangular root [D, D], or before any data, a number that stands for a multiple of I.
+        base: An upper triangular root [D, D], or a number that stands for a multiple of I.
         moves: A row [v, step] for each: the fit θ moved by step·v.
     """
 

@@ -94,7 +94,7 @@ class Log:
 
     @property
     def actions_are_names(self) -> bool:
-        """Whether a schema's labels are meant, as they are in a table even where they are numbers."""
+        """Whether a schema's labels are meant, as in a table they are even if they are numbers."""
         return vars(self).get("actions_are_names", self.actions.dtype.kind not in "iuf")
 
     @classmethod
@@ -158,7 +158,7 @@ class Log:
         return cls(seen, actions, rewards, None, *rest)
 
 
-def check_rows(name: str, sound: Array, values: Unchecked, expected: str) -> None:
+def check_rows(name: str, sound: Array | np.bool_, values: Unchecked, expected: str) -> None:
     if not sound.all():
         row = int(sound.argmin())
         shown = np.asarray(values, object)[row]

@@ -29,7 +29,7 @@ def privacy(quick: bool) -> Report:
         plot_means(right, sizes, regrets, name, **style)
     plot_means(left, epsilons, by_epsilon.values[:, 0], "with privacy", **STYLES[6])
     for regrets, style in ((free, STYLES[0]), (never, STYLES[3])):
-        left.axhline(regrets[-1].mean(), **style | {"marker": ""})
+        left.axhline(regrets[-1].mean(), color=style["color"], linestyle=style["linestyle"])
     left.set(title=f"{sizes[-1]} sites", xlabel="ε", ylabel="regret")
     right.set(title=f"{ROUNDS:,} rounds a site", xlabel="sites", ylabel="regret")
     figure.legend(loc="outside lower center", ncols=5)

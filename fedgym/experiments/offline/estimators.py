@@ -59,8 +59,8 @@ def evaluate(agent: Unchecked, log: Log, method: str = "dr") -> Estimate:
     effective = weights.sum() ** 2 / (weights @ weights) if weights.any() else 0.0
     if effective < FEW_ROWS:
         warnings.warn(
-            f"only {np.count_nonzero(weights)} rows match the policy, worth {effective:.0f} of equal "
-            "weight: too few to say anything. Log more, or with more exploration",
+            f"only {np.count_nonzero(weights)} rows match the policy, worth {effective:.0f} of "
+            "equal weight: too few to say anything. Log more, or with more exploration",
             stacklevel=2,
         )
     if not weights.any():
@@ -81,14 +81,14 @@ def evaluate(agent: Unchecked, log: Log, method: str = "dr") -> Estimate:
 
 
 def _encoder_of(agent: Unchecked, log: Log) -> Encoder:
-    team = getattr(agent, "team", agent)
+    team: Unchecked = getattr(agent, "team", agent)
     if not hasattr(agent, "predict"):
         raise ValueError(f"evaluate judges what predict plays, and {agent!r} has no predict")
     ends = getattr(log, "terminated", None)
-    stated = getattr(team, "task", None)
+    stated: Unchecked = getattr(team, "task", None)
     if (getattr(team, "looks_ahead", False) and stated.horizon != 1) or (
         ends is not None and not ends.all()
-    ):  # type: ignore[union-attr]
+    ):
         raise ValueError("evaluate is for bandits, in which every row of the log is an episode")
     if isinstance(stated, Task):
         return team.encoder
@@ -99,7 +99,7 @@ def _encoder_of(agent: Unchecked, log: Log) -> Encoder:
 
 def _choices(agent: Unchecked, log: Log, encoder: Encoder, rows: Steps) -> Array:
     """What `predict` plays, from 0. Where each site has a model of its own, it is that site's."""
-    team = getattr(agent, "team", agent)
+    team: Unchecked = getattr(agent, "team", agent)
     if getattr(team, "encoder", None) is not encoder:
         return np.ravel(agent.predict(log.observations)[0]) - encoder.task.action_space.start
     values = team._values(getattr(agent, "index", None), rows.x, rows.step)

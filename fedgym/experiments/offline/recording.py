@@ -54,7 +54,7 @@ def record(
                 action, chance = _action(members[index], obs, mask), None
             else:
                 place = rng.choice(len(chances), p=chances / chances.sum())
-                action, chance = place + own.action_space.start, chances[place]  # type: ignore[attr-defined]
+                action, chance = place + own.action_space.start, chances[place]
             following, reward, terminated, truncated, info = own.step(action)
             truncated = truncated or (step == limit - 1 and not terminated)
             row = {
