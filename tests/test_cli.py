@@ -44,6 +44,11 @@ def test_example(example, tmp_path):
     assert re.search(PRINTS[example.stem], python(example, cwd=tmp_path))
 
 
+def test_each_reward_is_held_once_through_random_kills(tmp_path):
+    printed = python(ROOT / "benchmarks/soak.py", "0", cwd=tmp_path)
+    assert re.search(r"3 kills: ([1-9]\d+) rewards reported, \1 held", printed)
+
+
 def test_the_readmes_example(tmp_path):
     code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
     assert "Result(episodes=10000" in python("-c", code, cwd=tmp_path)

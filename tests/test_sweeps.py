@@ -151,7 +151,8 @@ def test_a_released_folder_with_the_wrong_budget_is_never_mixed_with_new_runs(tm
 def test_a_released_folder_takes_more_seeds_and_sizes(tmp_path):
     out = shutil.copytree(V1 / "results", tmp_path / "results")
     env = "LinearBandit(dim=2, n_arms=3)"
-    runs = fedgym.compare(env, "FedLinUCB", episodes=10, seeds=3, n_agents=[2, 8], out=out).runs
+    with pytest.warns(UserWarning, match="defaults of version 1"):
+        runs = fedgym.compare(env, "FedLinUCB", episodes=10, seeds=3, n_agents=[2, 8], out=out).runs
     held = runs.query("n_agents == 8 and seed < 2")["cpu_seconds"].tolist()
     assert held == json.loads((V1 / "expected.json").read_text())["cpu_seconds"]
     assert len(runs) == 6

@@ -118,7 +118,9 @@ def default_alpha(domain: Domain, n_features: int) -> float:
     """About where fewer messages begin to cost regret. A large model is dear to send."""
     if n_features * domain.heads > FEW_PARAMETERS or domain.discounted:
         return 1.0
-    return 1 / domain.n_agents if domain.defaults == 1 else min(0.65, 8 / domain.n_agents)
+    if domain.defaults == 1:
+        return 1 / domain.n_agents
+    return min(0.65, (8 if domain.horizon == 1 else 2) / domain.n_agents)
 
 
 class LeastSquares(FunctionClass):

@@ -19,7 +19,7 @@ OUTPUTS = ["regret", "late_regret", "messages"]
 
 
 def delay(quick: bool) -> Report:
-    seeds, delays = (range(2), (0, 10, 100)) if quick else (range(10), (0, 1, 3, 10, 30, 100, 300))
+    seeds, delays = (range(2), (0, 10, 100)) if quick else (range(5), (0, 3, 10, 30, 100, 300))
     figure, axes = panels(2)
     findings, frames = [], []
     for panel, (name, (env, episodes)) in zip(axes, PROBLEMS.items(), strict=True):

@@ -66,6 +66,7 @@ def compare(
         folder = Folder.claim(scratch if out is None else out, experiment.settings)
         place, failures = places(experiment.settings, folder.settings), {}
         keys = [key for key in place if not folder.has(place[key])]
+        folder.warn_of_other_defaults(place[key] for key in keys)
         outcomes = (
             on_cluster(experiment, keys, cluster)
             if cluster and keys

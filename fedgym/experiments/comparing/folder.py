@@ -3,7 +3,9 @@
 import hashlib
 import json
 import platform
+import re
 import warnings
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
@@ -25,6 +27,7 @@ class Folder:
 
     def __init__(self, path: Path, settings: Settings) -> None:
         self.path, self.settings = path, settings
+        self.of_version_1: list[int] = []  # the agents whose runs were made with its defaults
 
     @classmethod
     def open(cls, path: PathLike) -> "Folder":
@@ -43,6 +46,9 @@ class Folder:
                 raise ValueError(
                     f"{path} holds a different experiment ({error}): choose another folder"
                 ) from None
+            folder.of_version_1 = [
+                n for n, old in enumerate(held["agents"]) if _had_old_defaults(old)
+            ]
             if folder.settings == held:
                 return folder
             folder._set_aside_wrong_budgets(held)
@@ -78,6 +84,16 @@ class Folder:
                     f"in {self.path}, {agent['label']!r} was set for 10,000 episodes and not for "
                     "this budget, which is unfair to it. Compare it again into this folder",
                     stacklevel=4,
+                )
+
+    def warn_of_other_defaults(self, coming: Iterable[Key]) -> None:
+        for number in sorted({key.agent for key in coming} & set(self.of_version_1)):
+            if any(self.path.glob(f"runs/env*-agent{number}-*.npz")):
+                warnings.warn(
+                    f"the runs of {self.settings['agents'][number]['label']!r} in {self.path} had "
+                    "the defaults of version 1, and its new ones have today's. To have one kind, "
+                    "use a new folder",
+                    stacklevel=3,
                 )
 
     def _set_aside_wrong_budgets(self, before: Settings) -> None:
@@ -131,6 +147,12 @@ def _assumed_another_budget(agent: Description, settings: Settings) -> bool:
         and all(agent["arguments"].get(key) is None for key in ("total_episodes", "threshold"))
         and settings.get("episodes") != 10_000
     )
+
+
+def _had_old_defaults(agent: Description) -> bool:
+    fitted = re.fullmatch(r"fedgym:(\w*(UCB|LSVI)|Independent|Pooled)", str(agent["name"]))
+    left_open = any(agent["arguments"].get(key) is None for key in ("alpha", "beta", "ridge"))
+    return "told" not in agent and bool(fitted) and left_open
 
 
 def _versions() -> dict[str, str]:
