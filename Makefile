@@ -7,7 +7,7 @@ demo: .venv/plain
 	$(BIN)/fedgym demo
 
 test: .venv/dev
-	$(BIN)/pytest -q -n auto
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -101,9 +101,9 @@ def report(names, ways=("neural", "kernel", "DQN", "random")):
 
 
 def goals(n_agents=1):
-    """Steps to the goal with the neural class, for seeds 0 to 4"""
+    """Steps to the goal with the neural class, for three seeds"""
     for name in GOALS:
-        print(f"  {name}:", in_parallel(steps_to_goal, [(name, s, n_agents) for s in range(5)]))
+        print(f"  {name}:", in_parallel(steps_to_goal, [(name, s, n_agents) for s in range(3)]))
 
 
 def teams():

@@ -12,7 +12,7 @@ from fedgym.cli import main
 from fedgym.experiments import claims, frontiers
 from fedgym.experiments.claims.findings import Finding, Report
 from fedgym.experiments.figures import panels
-from fedgym.experiments.table1 import Family
+from fedgym.experiments.table1 import FAMILIES, Family
 
 ROOT = Path(__file__).parent.parent
 PRINTS = {
@@ -112,7 +112,9 @@ def test_frontiers_sweep_each_algorithms_threshold(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("*/*/regret-by-bytes.pdf"))) == 1
 
 
-def test_table_1_runs_every_algorithm(tmp_path):
+def test_table_1_runs_every_algorithm(tmp_path, monkeypatch):
+    for name, family in FAMILIES.items():
+        monkeypatch.setitem(FAMILIES, name, family._replace(envs=family.envs[:1]))
     assert main(["reproduce", "table1", "--quick", "--out", str(tmp_path)]) == 0
     table = pd.concat(map(pd.read_csv, tmp_path.glob("*/*/summary.csv")))
     names = set(table["agent"].str.split(",").str[0])

@@ -181,3 +181,16 @@ def test_a_log_that_cannot_tell_is_refused_or_warned_of(judged):
         fedgym.evaluate(team, draw(0, (0.5, 0, 0.5), 2000))
     with pytest.warns(UserWarning, match="too few"):
         fedgym.evaluate(team, draw(0, n=30))
+
+
+def test_a_site_keeps_its_agent_from_log_to_log(tmp_path):
+    task = fedgym.Task(spaces.Discrete(1), spaces.Discrete(2), 1)
+    actions, team = np.arange(80) % 2, Federation(task, n_agents=2, personal=True)
+    logs = [
+        Log(0 * actions, actions, actions == best, [0.5] * 80, sites=[name] * 80)
+        for best, name in enumerate(["west", "north"])
+    ]
+    team.fit(logs[0]).save(tmp_path / "team")
+    team = fedgym.load(tmp_path / "team").fit(logs[1])
+    assert team.site_names == ["west", "north"]
+    assert [fedgym.evaluate(team, log, "ips").value for log in logs] == [1, 1]

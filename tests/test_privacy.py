@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from deploying import proxy_to
+from gymnasium.spaces import Discrete
 from helpers import clinic_table, make
 from hypothesis import given
 from hypothesis import strategies as st
@@ -172,3 +173,16 @@ def test_it_learns_alike_under_both_drivers_and_after_loading(promise, tmp_path)
     stepped = fedgym.run(fedgym.load(tmp_path / "team"), gym.Wrapper(env), episodes=500, seed=1)
     np.testing.assert_array_equal(quick.returns, stepped.returns)
     assert quick.regret[-1] < 40  # random play has 190
+
+
+def test_a_log_that_has_grown_is_refused_and_a_new_part_is_not():
+    rng, task = np.random.default_rng(0), fedgym.Task(Discrete(2), Discrete(2), 1, (0, 1))
+    log = fedgym.Log(*rng.integers(2, size=(3, 600)))
+    team = Federation(task, privacy=Privacy(4)).fit(log[:200]).fit(log[200:400])
+    with pytest.raises(ValueError, match="only once"):
+        team.fit(log[300:])
+
+
+def test_sums_that_could_be_worked_back_are_warned_of():
+    with pytest.warns(UserWarning, match="worked back"):
+        Federation(SCHEMA, functions="kernel", min_batch=20)

@@ -71,6 +71,9 @@ def test_a_missing_column_is_an_error_and_an_empty_or_unseen_cell_is_not():
         assert not SCHEMA.encode(dict.fromkeys(row, nothing) | {"diet": "new"}).any()
     with pytest.raises(ValueError, match=r"column 'dose'.*'many'"):
         SCHEMA.encode(row | {"dose": "many"})
+    numbers = TABLE[["dose"]].assign(**{str(k): 60.0 for k in range(SCHEMA.n_features - 1)})
+    with pytest.raises(ValueError, match="lack the columns"):
+        Federation(SCHEMA).predict(numbers)
     del row["dose"]
     with pytest.raises(ValueError, match=r"lack the columns \['dose'\]"):
         Federation(SCHEMA).act(row)

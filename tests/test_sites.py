@@ -183,3 +183,17 @@ def test_bytes_are_those_that_cross(deployment, name, functions, episodes):
     assert sum(site.traffic.bytes for site in sites) == crossed
     print(name, team.traffic.bytes / crossed, crossed / len(proxy.crossed))
     assert team.traffic.bytes == pytest.approx(crossed, rel=0.1)
+
+
+def test_close_loses_no_reward_that_another_thread_reports(clinic):
+    site, accepted = clinic.connect("north", background=True), []
+
+    def work():
+        with pytest.raises(ValueError, match="closed"):
+            while True:
+                accepted.append(treat(site, ROWS[:1]))
+
+    working = ThreadPoolExecutor().submit(work)
+    wait_for(lambda: len(accepted) > 20)
+    assert (site.close(), working.result()) == (0, None)
+    assert clinic.samples() == {"north": len(accepted)}

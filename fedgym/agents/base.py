@@ -103,6 +103,9 @@ class Agent(ABC):
         self.n_agents = checks.integer("n_agents", n_agents, high=MAX_AGENTS)
         self.seed = self._settle("seed", resolve_seed(seed))
         self.traffic = Traffic()
+        table = getattr(env, "unwrapped", None)
+        if hasattr(table, "site_of_row") and self.n_agents > 1:
+            self._settle("sites", list(getattr(table, "sites", ())))
         self._first_action = int(self.task.action_space.start)
         self._last_action = self._first_action + self.task.n_actions - 1
         self._members = [Member(self, index) for index in range(self.n_agents)]
@@ -214,6 +217,11 @@ class Agent(ABC):
 
     def _restore(self, state: Tree) -> None:
         restore(self, state)
+
+    @property
+    def site_names(self) -> list[str | float]:
+        """The site that each of its first agents stands for, from a table or from logs."""
+        return self._settle("sites", list[str | float]())
 
     @property
     def _reward_limits(self) -> tuple[float, float] | None:

@@ -226,8 +226,13 @@ class RemoteAgent(Agent):
             if self.closed:
                 return 0
             self.outbox.seal()
-            if any(upload.data for upload in self.outbox.sealed):
-                self._await_delivery()
+            self.closed = True  # now, or other threads could add rewards while this one waits
+            try:
+                if any(upload.data for upload in self.outbox.sealed):
+                    self._await_delivery()
+            except BaseException:
+                self.closed = False
+                raise
             stayed, folder = self.unsent, self.journal.folder
         self._release()
         if stayed:

@@ -1,6 +1,5 @@
 """The general team, of which the named algorithms are choices."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,10 +13,11 @@ from fedgym.agents.federation.network import Network, Transit, Unreliable
 from fedgym.agents.federation.privacy import Privacy
 from fedgym.agents.fitted.client import Client
 from fedgym.agents.fitted.data import Data, Transitions
+from fedgym.agents.fitted.gates import warn_of_wide_features
 from fedgym.agents.fitted.outbox import Outbox
 from fedgym.agents.fitted.personal import PersonalServer, check_can_be_personal
 from fedgym.agents.fitted.policy import Policy
-from fedgym.agents.fitted.protection import BatchTrigger, Protection, simulated_noise
+from fedgym.agents.fitted.protection import BatchTrigger, Protection, simulated_noise, stretches_of
 from fedgym.agents.fitted.server import Server
 from fedgym.agents.fitted.settings import Alpha, Beta, Settings
 from fedgym.agents.fitted.team import Team
@@ -81,10 +81,12 @@ class Federation(Team):
         self.trigger = self.trigger_type(self.alpha) if trigger is None else OwnTrigger(trigger)
         if privacy:
             self.trigger = BatchTrigger(protection.first_batch)
+        elif min_batch:
+            warn_of_wide_features(self.space, min_batch)
         if personal:
             check_can_be_personal(self.space)
         self.download_on_join, self.has_own_models = download_on_join, bool(personal)
-        self.tables_seen: list[str] = []
+        self.tables_seen: list[int] = []
 
     @cached_property
     def servers(self) -> list[Server]:
@@ -102,16 +104,18 @@ class Federation(Team):
 
     def batches_of(self, log: "Log", n_agents: int) -> dict[int, Transitions]:
         batches = super().batches_of(log, n_agents)
-        self.first_pass_over([batch.played for batch in batches.values()])
+        self.first_pass_over(
+            [np.column_stack([b.played, b.action, b.reward]) for b in batches.values()]
+        )
         return batches
 
     def first_pass_over(self, tables: Sequence[Array]) -> None:
         """Privacy holds for a row that is released once."""
         if self.protection.privacy:
-            names = {hashlib.sha256(np.sort(rows, axis=None).data).hexdigest() for rows in tables}
-            if names & set(self.tables_seen):
-                raise ValueError("with privacy a row may be used only once, and these rows were")
-            self.tables_seen += sorted(names)
+            marks = [stretches_of(rows) for rows in tables]
+            if np.isin(np.concatenate(marks), np.array(self.tables_seen, np.uint64)).any():
+                raise ValueError("with privacy a row may be used only once, and some of these were")
+            self.tables_seen += [mark for own in marks for mark in own[::16].tolist()]
 
     @property
     def _reward_limits(self) -> tuple[float, float] | None:

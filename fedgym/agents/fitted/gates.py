@@ -1,6 +1,7 @@
 """What may leave a site. A gate turns waiting rows into sums, and nothing else gets past it."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -135,6 +136,16 @@ def check_fits_a_gate(space: FunctionSpace, name: str) -> None:
     for reason, holds in reasons.items():
         if holds:
             raise ValueError(f"{name} cannot be used here: {reason}")
+
+
+def warn_of_wide_features(space: FunctionSpace, k: int) -> None:
+    if space.n_features > space.layout.dim + 1 and k <= space.n_features:
+        warnings.warn(
+            f"sums over fewer rows than this class has features, {space.n_features:,}, can be "
+            "worked back to their rows. Raise min_batch above that, or use the linear class or "
+            "privacy",
+            stacklevel=3,
+        )
 
 
 def public_rewards(space: FunctionSpace) -> tuple[float, float]:

@@ -14,11 +14,12 @@ def batches_of(
     space: FunctionSpace,
     encoder: Encoder,
     n_agents: int,
+    names: list[str | float],
     limits: tuple[float, float] | None,
 ) -> dict[int, Transitions]:
     layout, batches = space.layout, {}
     horizon = math.inf if space.functions.domain.discounted else space.n_stages
-    for index, own in by_agent(log, encoder, n_agents, horizon).items():
+    for index, own in by_agent(log, encoder, n_agents, horizon, names).items():
         columns = [
             own.step,
             layout.played(layout.states(own.x), own.action),

@@ -1,6 +1,7 @@
 """A team whose sites send only sums: its outboxes, its trigger, and its server's memory."""
 
 import math
+import zlib
 from dataclasses import dataclass, replace
 from typing import Self, cast
 
@@ -68,6 +69,13 @@ def simulated_noise(client: Client) -> Noise:
         return exact + deviation * rng.standard_normal(len(exact))
 
     return noisy
+
+
+def stretches_of(rows: Array, length: int = 64) -> Array:
+    """A hash of each run of rows. Single rows may repeat by chance, and such a run does not."""
+    own = np.array([zlib.crc32(row.tobytes()) for row in rows], np.uint64)
+    runs = np.lib.stride_tricks.sliding_window_view(own, min(length, len(own)))
+    return runs @ np.cumprod(np.full(runs.shape[1], 0x9E3779B97F4A7C15, np.uint64))
 
 
 class BatchTrigger(Trigger):

@@ -160,12 +160,16 @@ class Team(Agent):
         for index, batch in batches.items():
             self.clients[index].outbox.keep(batch)
             self._hand_in(index, last=index == max(batches))
+        if waiting := sum(self.clients[index].outbox.samples for index in batches):
+            warnings.warn(f"{waiting:,} rows are too few to be sent, and wait", stacklevel=2)
         return self
 
     def batches_of(self, log: "Log", n_agents: int) -> dict[int, Transitions]:
         from fedgym.agents.fitted.logged import batches_of  # which loads pandas
 
-        return batches_of(log, self.space, self.encoder, n_agents, self._reward_limits)
+        return batches_of(
+            log, self.space, self.encoder, n_agents, self.site_names, self._reward_limits
+        )
 
     def _hand_in(self, index: int, last: bool) -> None:
         self.clients[index].joined = True

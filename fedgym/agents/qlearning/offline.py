@@ -65,7 +65,7 @@ class FedLCBQ(Agent):
         """Learn from each site's episodes in turn, with syncs in between. It returns the team."""
         from fedgym.core.logs.steps import by_agent
 
-        logs = by_agent(log, self.encoder, self.n_agents, self.horizon)
+        logs = by_agent(log, self.encoder, self.n_agents, self.horizon, self.site_names)
         if (lowest := min(own.reward.min() for own in logs.values())) < 0:
             raise ValueError(
                 f"FedLCBQ starts from Q = 0, so no reward may be negative, got {lowest:g}"

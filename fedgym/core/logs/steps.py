@@ -10,6 +10,7 @@ from fedgym.core.checks import Array, Unchecked
 from fedgym.core.logs.log import Log, check_rows, taken
 from fedgym.core.observations import Encoder
 from fedgym.core.tables.columns import Categories, Numbers
+from fedgym.core.tables.reading import fold
 
 
 class Steps(NamedTuple):
@@ -43,14 +44,17 @@ def rounds_of(log: Log, encoder: Encoder) -> Steps:
     )
 
 
-def by_agent(log: Log, encoder: Encoder, n_agents: int, horizon: float) -> dict[int, Steps]:
+def by_agent(
+    log: Log, encoder: Encoder, n_agents: int, horizon: float, names: list[str | float]
+) -> dict[int, Steps]:
     """The steps of each agent that has some.
 
     Args:
         horizon: 1 for a bandit, and infinite where steps need not be counted.
+        names: The sites that the first agents stand for. New ones are added to it.
     """
     steps = rounds_of(log, encoder)
-    sites, agents = _sites(log, n_agents)
+    sites, agents = _sites(log, n_agents, names)
     if horizon > 1:
         steps = _as_episodes(steps, log, encoder, sites, horizon)
     order = np.argsort(sites, kind="stable")
@@ -127,20 +131,30 @@ def _actions(log: Log, encoder: Encoder) -> Array:
         if (codes >= 0).any() or np.isnan(numbers).any() or not isinstance(schema.labels[0], str):
             check_rows("actions", codes >= 0, log.actions, f"one of {schema.labels}")
             return codes
+    if schema and isinstance(log.observations, pd.DataFrame):
+        codes = schema.label.codes(log.actions)
+        if (codes >= 0).all() and (codes != numbers).any():
+            raise ValueError(
+                f"the log's actions could be the labels {schema.labels} or their numbers from 0: "
+                "use Log.from_table for labels, or schema.encode(rows) as observations for numbers"
+            )
     check_rows("actions", np.isin(numbers, np.arange(space.n)), log.actions, f"in {space}")
     return numbers.astype(np.int64)
 
 
-def _sites(log: Log, n_agents: int) -> tuple[Array, Array]:
-    """Each row's site and agent. Names go to agents in their order, as a table's sites do."""
+def _sites(log: Log, n_agents: int, names: list[str | float]) -> tuple[Array, Array]:
+    """Each row's site and agent. New names go to the next free agents, in sorted order."""
     if log.sites is None:
         return (none := np.zeros(len(log), np.int64)), none
     sites = Categories.of("site", log.sites).by_number()
-    codes = sites.codes(log.sites)
+    codes, known = sites.codes(log.sites), [fold(name) for name in names]
     if n_agents == 1:
         return codes, 0 * codes
-    if set(sites.values) <= set(range(n_agents)):
+    new = [name for name in sites.values if fold(name) not in known]
+    if new and set(sites.values) <= set(range(n_agents)):
         return codes, np.array(sites.values)[codes]
-    if sites.width > n_agents:
-        raise ValueError(f"the log has {sites.width} sites, and the team only {n_agents} agents")
-    return codes, codes
+    if len(names) + len(new) > n_agents:
+        raise ValueError(f"the sites {names + new} are more than the team's {n_agents} agents")
+    names += new
+    places = {fold(name): place for place, name in enumerate(names)}
+    return codes, np.array([places[fold(name)] for name in sites.values])[codes]

@@ -53,7 +53,11 @@ def is_encoded(rows: pd.DataFrame | pd.Series, columns: Sequence[Column]) -> boo
     keys = _keys(dict.fromkeys(names), [column.name for column in columns])
     if missing := [column for column, key in zip(columns, keys, strict=True) if key is None]:
         one_hot = all(isinstance(column, Categories) and column.width > 1 for column in missing)
-        return one_hot or not any(isinstance(name, str) for name in names)
+        flags = [key for key in names if key not in keys]
+        one_hot = one_hot and np.isin(np.asarray(rows[flags], float), (0, 1)).all()
+        unnamed = not any(isinstance(name, str) for name in names)
+        # Encoded rows have entries of about 1, which raw ones that lack a column seldom do.
+        return bool((one_hot or unnamed) and np.mean(values**2) < 9)
 
     mean, sd = np.array([(getattr(c, "mean", 0), getattr(c, "sd", 0)) for c in columns]).T
     values = values[:, [names.get_loc(key) for key in keys]][:, sd > 0]

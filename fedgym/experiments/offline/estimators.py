@@ -104,7 +104,11 @@ def _choices(agent: Unchecked, log: Log, encoder: Encoder, rows: Steps) -> Array
         return np.ravel(agent.predict(log.observations)[0]) - encoder.task.action_space.start
     values = team._values(getattr(agent, "index", None), rows.x, rows.step)
     if team is agent and team.has_own_models and log.sites is not None:
-        for index, own in by_agent(log, encoder, len(team), 1).items():
+        names = list(team.site_names)
+        shares = by_agent(log, encoder, len(team), 1, names)
+        if names != team.site_names and (team.site_names or len(names) < len(team)):
+            raise ValueError(f"the team has no model known to be that of the site {names[-1]!r}")
+        for index, own in shares.items():
             values[own.row] = team._values(index, own.x, own.step)
     return np.where(True if rows.legal is None else rows.legal, values, -np.inf).argmax(axis=1)
 
