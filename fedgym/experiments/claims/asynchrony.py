@@ -14,6 +14,11 @@ from fedgym.registry import env_id
 from fedgym.wrappers.schedules import SCHEDULES
 
 PROBLEMS = {"AsyncNLinUCB": ("LinearBandit", 10_000), "AsyncNLSVIUCB": ("LinearMDP", 4000)}
+# The theorems are for a constant β.
+FIXED = {
+    "AsyncNLinUCB": {"beta": 0.25, "ridge": 0.1},
+    "AsyncNLSVIUCB": {"beta": 0.5, "ridge": 0.01},
+}
 OUTPUTS = ["regret", "exchanges"]
 
 
@@ -64,6 +69,7 @@ def _scheduled(
     name: str, schedule: str, episodes: int, seed: int, n_agents: int = 8, **settings: Keyword
 ) -> tuple[float, int]:
     env = gym.make(env_id(PROBLEMS[name][0]), instance_seed=seed)
+    settings = {"alpha": 1 / n_agents} | FIXED[name] | settings
     team = getattr(agents, name)(env, n_agents=n_agents, seed=seed, **settings)
     result = run(team, env, episodes=episodes, schedule=schedule, seed=seed, progress=False)
     return result.to_frame()["regret"].iloc[-1], result.exchanges[-1]
