@@ -45,7 +45,7 @@ HELD_OUT = {
     "MiniGrid DoorKey-5x5": grid("DoorKey-5x5"),
     "MiniGrid LavaGapS5": grid("LavaGapS5"),
     "FrozenLake-v1": None,
-    "Blackjack-v1": None,
+    "Blackjack": lambda: wrappers.FlattenObservation(gym.make("Blackjack-v1")),
     "CliffWalking": lambda: gym.make("CliffWalking-v1", max_episode_steps=100),
     "RiverSwim": lambda: make("RiverSwim"),
     "CombinationLock": lambda: make("CombinationLock"),
@@ -58,7 +58,7 @@ GOALS = {  # the mean of the last ten training episodes, and the steps to reach 
     "CartPole-v1": (450, 20_000),
     "MiniGrid Empty-5x5": (0.9, 10_000),
 }
-STEPS, SEEDS = 5000, range(1)
+STEPS, SEEDS = 4000, range(1)
 
 
 def env_of(name):
@@ -94,10 +94,10 @@ def late_return(name, way, seed):
 
 def report(names, ways=("neural", "kernel", "DQN", "random")):
     print("  env:", *ways)
-    for name in names:
-        calls = [(name, way, seed) for way in ways for seed in SEEDS]
-        found = np.reshape(in_parallel(late_return, calls), (len(ways), -1))
-        print(f"  {name}:", *(f"{each:.3g}" for each in np.median(found, axis=1)), flush=True)
+    calls = [(name, way, seed) for name in names for way in ways for seed in SEEDS]
+    found = np.reshape(in_parallel(late_return, calls), (len(names), len(ways), -1))
+    for name, medians in zip(names, np.median(found, axis=2), strict=True):
+        print(f"  {name}:", *(f"{each:.4g}" for each in medians), flush=True)
 
 
 def goals(n_agents=1):

@@ -121,7 +121,9 @@ def test_it_says_once_when_it_is_not_learning(env, settings, cause):
     with pytest.warns(UserWarning, match=cause) as said:
         team = AsyncNLinUCB(env, **settings)
         for seed in range(2):
-            fedgym.run(team, env, episodes=120, seed=seed)
+            before = team.traffic.messages
+            result = fedgym.run(team, env, episodes=120, seed=seed)
+            assert result.messages[-1] == team.traffic.messages - before
     assert len(said) == 1
 
 

@@ -7,8 +7,10 @@ from fedgym.agents.fitted.data import Data
 from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.server import Server
 from fedgym.agents.fitted.settings import Alpha, Beta, Settings
+from fedgym.agents.fitted.sizes import Sizes
 from fedgym.agents.fitted.team import Team
 from fedgym.agents.fitted.triggers import WidthTrigger
+from fedgym.agents.fitted.updates import Holding, between
 from fedgym.agents.functions import FunctionsLike
 from fedgym.core.checks import Array
 from fedgym.core.task import Problem
@@ -62,7 +64,11 @@ class Pooled(Team):
         return self._counted(Direct(self.server, index))
 
     def _act(self, index: int, x: Array, legal: Array | None) -> int:
-        self.clients[index].policy = self._next_policy(index)
+        client, policy = self.clients[index], self._next_policy(index)
+        # A whole model is counted with the upload. An update must also bring the others' rows.
+        if client.policy is not policy and between(Holding.of(client.policy), policy).moves:
+            self.traffic.bytes += Sizes(self.space).of_download(client.policy, policy)
+        client.policy = policy
         return super()._act(index, x, legal)
 
     def _next_policy(self, index: int) -> Policy:

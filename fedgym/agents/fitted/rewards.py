@@ -87,13 +87,13 @@ def confidence(memory: Memory, span: float, n_models: int) -> float:
     """σ·√(2·log(n/n₀)), a β that grows enough to try any action again.
 
     σ² is the variance of the rewards while some action has hardly been played, and then a
-    quarter of it. Before n₀, about ten samples a parameter, widths are large by themselves.
+    quarter of it. Before n₀, a few samples a parameter, widths are large by themselves.
     """
     space, (samples, _, plays, _) = memory.space, memory.tally
     parameters = space.layout.heads * space.n_features
     if space.functions.inputs == "pairs":
         parameters = space.functions.domain.n_pairs
-    start = n_models * max(parameters, min(10 * parameters, 300))
+    start = n_models * max(2 * parameters, min(10 * parameters, 300))
     if samples <= start or not plays.any():
         return 0.0
     fewest = float(plays[plays > 0].min())

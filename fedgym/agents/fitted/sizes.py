@@ -23,8 +23,11 @@ class Sizes:
         )
 
     def of_exchange(self, data: Data | None, held: Policy, policy: Policy) -> int:
+        return self.of_data(data) + self.of_download(held, policy)
+
+    def of_download(self, held: Policy, policy: Policy) -> int:
         update = updates.between(updates.Holding.of(held), policy)
-        size = self.of_data(data) + DOWNLOAD + size_of(update.policy.scaling)
+        size = DOWNLOAD + size_of(update.policy.scaling)
         for stage in update.policy.stages:
             sent = [size_of(fit) for fit in stage.fits if fit is not None]
             sent += [_of_width(width) for width in stage.widths if width is not None]

@@ -70,7 +70,7 @@ class QNetwork(HeuristicWidth):
         return tuple(each.astype(np.float32) for each in drawn)
 
     def defaults(self) -> Defaults:
-        return Defaults(alpha=2.0, beta=4.0, ridge=0.3)
+        return Defaults(alpha=2.0, beta=3.0, ridge=0.3)
 
 
 def for_control(functions: FunctionClass) -> FunctionClass:

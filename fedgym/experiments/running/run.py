@@ -101,8 +101,9 @@ def run(
             _play(roster, seats, turns, ledger, transit, together)
     if not ledger.stopped:  # how many episodes the steps hold is known only now
         plans.check(len(ledger))
-    warn_if_not_learning(roster, ledger)
-    return ledger.result()
+    result = ledger.result()
+    warn_if_not_learning(roster, result.returns[: len(result) - ledger.unfinished], ledger.steps)
+    return result
 
 
 def _play(
