@@ -54,7 +54,7 @@ def is_encoded(rows: pd.DataFrame | pd.Series, columns: Sequence[Column]) -> boo
     if missing := [column for column, key in zip(columns, keys, strict=True) if key is None]:
         one_hot = all(isinstance(column, Categories) and column.width > 1 for column in missing)
         flags = [key for key in names if key not in keys]
-        one_hot = one_hot and np.isin(np.asarray(rows[flags], float), (0, 1)).all()
+        one_hot = one_hot and bool(np.isin(np.asarray(rows[flags], float), (0, 1)).all())
         unnamed = not any(isinstance(name, str) for name in names)
         # Encoded rows have entries of about 1, which raw ones that lack a column seldom do.
         return bool((one_hot or unnamed) and np.mean(values**2) < 9)
