@@ -11,7 +11,8 @@ from fedgym.agents.functions.least_squares import Ellipsoid, Weights
 from fedgym.agents.functions.shrunk import Shrunk
 from fedgym.core.checks import Array
 
-LARGE = 100  # features, below which fitting anew is quicker
+# Fitting anew is quicker with fewer features than these, or with more rows for each parameter.
+LARGE, FEW_ROWS = 100, 1 / 4
 MOST_LEVERAGE = 300  # a row with a greater width² would cost the subtraction too many digits
 
 
@@ -24,23 +25,23 @@ def updated(space: FunctionSpace, stage: Stage, fresh: Data | None, draft: Polic
     )
     if not (suits and isinstance(fresh, Transitions) and len(fresh.step) == fresh.samples):
         return stage
-    if len(fresh.step) > space.n_features * space.layout.heads:
+    if len(fresh.step) > FEW_ROWS * space.n_features * space.layout.heads:
         return stage
     features = space.features(space.layout.inputs_of(fresh.played, fresh.action), draft.scaling)
     rewards = fresh.reward - (draft.offset or 0)
     fits, widths, samples = list(stage.fits), list(stage.widths), list(stage.samples)
     heads = fresh.action % space.layout.heads
     for head in set(heads.tolist()):
-        rows = heads == head
-        if found := _taken_in(fits[head], widths[head], features[rows], rewards[rows]):
+        rows = (heads == head).nonzero()[0]
+        if found := _taken_in(fits[head], widths[head], features.take(rows, axis=0), rewards[rows]):
             fits[head], widths[head] = found
-            samples[head] += np.count_nonzero(rows)
+            samples[head] += len(rows)
     return Stage(tuple(fits), tuple(widths), tuple(samples))
 
 
 def moved(fit: Fit, width: Ellipsoid | Shrunk, moves: Array) -> tuple[Weights, Shrunk]:
     """θ ← θ + Σ step·v and A⁻¹ ← A⁻¹ − Σ vvᵀ."""
-    theta = getattr(fit, "theta", 0) + moves[:, -1] @ moves[:, :-1]
+    theta = getattr(fit, "theta", 0) + moves[:, -1].dot(moves)[:-1]
     return Weights(theta), Shrunk.of(width).extended(moves)
 
 
@@ -50,11 +51,11 @@ def _taken_in(fit: Fit, width: Model, x: Array, rewards: Array) -> tuple[Weights
         return None
     width = Shrunk.of(width)
     # A new fit after at most D rows also clears whatever rounding has built up.
-    if len(width.moves) + len(x) > x.shape[1] or width.squares_at_base(x).max() > MOST_LEVERAGE:
+    if len(width.moves) + len(x) > x.shape[1]:
         return None
-    gains = width.times(x)
-    factor, failed = lapack.dpotrf(gains @ x.T + np.eye(len(x)), lower=True)
-    if failed:
+    gains, at_base = width.times(x)
+    factor, failed = lapack.dpotrf(gains.dot(x.T) + np.identity(len(x)), lower=True)
+    if failed or max(np.vecdot(at_base, x).tolist()) > MOST_LEVERAGE:
         return None
-    moves = lapack.dtrtrs(factor, np.column_stack([gains, rewards - fit(x)]), lower=True)[0]
-    return moved(fit, width, moves)
+    unmixed = np.concatenate([gains, (rewards - fit(x))[:, None]], axis=1)
+    return moved(fit, width, lapack.dtrtri(factor, lower=True)[0].dot(unmixed))

@@ -10,7 +10,7 @@ from fedgym.agents.fitted.settings import Alpha, Beta, Settings
 from fedgym.agents.fitted.sizes import Sizes
 from fedgym.agents.fitted.team import Team
 from fedgym.agents.fitted.triggers import WidthTrigger
-from fedgym.agents.fitted.updates import Holding, between
+from fedgym.agents.fitted.updates import Holding, moves_from
 from fedgym.agents.functions import FunctionsLike
 from fedgym.core.checks import Array
 from fedgym.core.task import Problem
@@ -66,7 +66,7 @@ class Pooled(Team):
     def _act(self, index: int, x: Array, legal: Array | None) -> int:
         client, policy = self.clients[index], self._next_policy(index)
         # A whole model is counted with the upload. An update must also bring the others' rows.
-        if client.policy is not policy and between(Holding.of(client.policy), policy).moves:
+        if client.policy is not policy and moves_from(Holding.of(client.policy), policy):
             self.traffic.bytes += Sizes(self.space).of_download(client.policy, policy)
         client.policy = policy
         return super()._act(index, x, legal)

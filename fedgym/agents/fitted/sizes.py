@@ -1,11 +1,13 @@
 """The bytes that an exchange would take over HTTP, reckoned without the work of packing it."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from fedgym.agents.federation.traffic import size_of
 from fedgym.agents.fitted import updates
 from fedgym.agents.fitted.data import Data, Moments
-from fedgym.agents.fitted.policy import Policy
+from fedgym.agents.fitted.policy import Policy, Stage
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.least_squares import Ellipsoid
 from fedgym.agents.functions.shrunk import Shrunk
@@ -26,14 +28,13 @@ class Sizes:
         return self.of_data(data) + self.of_download(held, policy)
 
     def of_download(self, held: Policy, policy: Policy) -> int:
-        update = updates.between(updates.Holding.of(held), policy)
-        size = DOWNLOAD + size_of(update.policy.scaling)
-        for stage in update.policy.stages:
-            sent = [size_of(fit) for fit in stage.fits if fit is not None]
-            sent += [_of_width(width) for width in stage.widths if width is not None]
-            size += STAGE + sum(sent) + len(sent) * (PART + ARRAY)
-        moves = (update.moves or {}).values()
-        return size + sum(ARRAY + _triangular(*each.shape) for each in moves if each is not None)
+        moves = updates.moves_from(updates.Holding.of(held), policy)
+        if moves is None:
+            return DOWNLOAD + size_of(policy.scaling) + sum(map(_of_stage, policy.stages))
+        if held.version == policy.version:
+            return DOWNLOAD
+        lacked = [ARRAY + _triangular(*each.shape) for each in moves.values() if each is not None]
+        return DOWNLOAD + _of_stage(policy.stages[0], left_out=moves) + sum(lacked)
 
     def of_data(self, data: Data | None) -> int:
         if data is None:
@@ -45,6 +46,14 @@ class Sizes:
         flags = size_of((data.continues, data.next_legal, data.squares))
         rewards = 4 if data.reward_range[0] % 1 == data.reward_range[1] % 1 == 0 else 8
         return UPLOAD + ROWS + states + flags + len(data.step) * (3 + rewards)
+
+
+def _of_stage(stage: Stage, left_out: Container[int] = ()) -> int:
+    size = STAGE
+    for head, fit in enumerate(stage.fits):
+        if head not in left_out:
+            size += size_of(fit) + _of_width(stage.widths[head]) + 2 * (PART + ARRAY)
+    return size
 
 
 def _of_width(width: object) -> int:

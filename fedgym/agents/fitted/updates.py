@@ -39,22 +39,27 @@ class Update(Record):
     moves: dict[int, Array | None] | None = None
 
 
-def between(held: Holding | None, policy: Policy) -> Update:
+def moves_from(held: Holding | None, policy: Policy) -> dict[int, Array | None] | None:
+    """`Update.moves`, for a client that holds this."""
     if held is None or policy.since is None or not policy.since <= held.version <= policy.version:
-        return Update(policy)
+        return None
     moves: dict[int, Array | None] = {}
     stage = policy.stages[0]
-    for head, (width, now, then) in enumerate(
-        zip(stage.widths, stage.samples, held.samples, strict=True)
-    ):
-        if (lacks := int(now - then)) == 0:
+    for head, (width, then) in enumerate(zip(stage.widths, held.samples, strict=True)):
+        lacks = int(stage.samples[head] - then)
+        if not lacks:
             moves[head] = None
-        elif isinstance(width, Shrunk) and 0 < lacks <= min(
-            len(width.moves), width.n_features // 2
-        ):
+        elif type(width) is Shrunk and 0 < lacks <= min(len(width.moves), width.n_features // 2):
             moves[head] = width.moves[-lacks:]
+    return moves
+
+
+def between(held: Holding | None, policy: Policy) -> Update:
+    if held is None or (moves := moves_from(held, policy)) is None:
+        return Update(policy)
     if held.version == policy.version:
         return Update(replace(policy, stages=(), scaling=None), {})
+    stage = policy.stages[0]
     fits, widths = (
         tuple(None if head in moves else part for head, part in enumerate(parts))
         for parts in (stage.fits, stage.widths)

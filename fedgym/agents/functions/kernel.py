@@ -89,10 +89,12 @@ class Kernel(LeastSquares):
 
     def features(self, inputs: Array) -> Array:
         n = len(self.phases)
+        angles = inputs.dot(self.frequencies)
+        angles += self.phases
+        waves = np.cos(angles, dtype=np.float32)  # many times quicker than in double precision
+        waves *= np.float32(math.sqrt(2 / n))
         features = np.empty((len(inputs), Kernel.n_features(self)))
-        # Cosines are many times quicker in single precision.
-        angles = (inputs @ self.frequencies + self.phases).astype(np.float32)
-        features[:, :n] = np.cos(angles) * np.float32(math.sqrt(2 / n))
+        features[:, :n] = waves
         features[:, n] = 1
         if self.slope:
             features[:, n + 1 :] = self.slope * inputs

@@ -49,10 +49,14 @@ class Shrunk(Record):
         whole = times_triangle(features, self.base)
         return np.vecdot(whole, whole)
 
-    def times(self, features: Array) -> Array:
-        """φ·A⁻¹ for each row."""
+    def times(self, features: Array) -> tuple[Array, Array]:
+        """For each row φ·A⁻¹, and φ·base·baseᵀ, which it was before the moves."""
+        if self.base.ndim:
+            before = times_triangle(times_triangle(features, self.base), self.base, turned=True)
+        else:
+            before = features * self.base.item() ** 2
         vectors = self.vectors
-        return features.dot(self.base).dot(self.base.T) - features @ vectors.T @ vectors
+        return before - features @ vectors.T @ vectors, before
 
     def extended(self, moves: Array) -> "Shrunk":
         """Versions share their rows: the newest has spare room behind its own to write into."""
@@ -68,7 +72,7 @@ class Shrunk(Record):
 
     @cached_property
     def folded(self) -> Ellipsoid:
-        return Ellipsoid.around(self.times(np.eye(self.n_features)))
+        return Ellipsoid.around(self.times(np.eye(self.n_features))[0])
 
 
 def folded(width: object) -> object:
