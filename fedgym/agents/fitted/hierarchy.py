@@ -20,6 +20,8 @@ from fedgym.agents.functions.least_squares import Ellipsoid, Weights
 from fedgym.agents.functions.tabular import Table
 from fedgym.core.checks import Array
 
+ALIKE = 1e6  # the λ that stands for sharing everything
+
 
 class Spectrum(NamedTuple):
     """A = basisᵀ·diag(values)·basis. A table's A is diagonal, and has no basis."""
@@ -66,12 +68,15 @@ class Hierarchy:
             self.root = Ellipsoid.of(rows.T @ rows, ridge).root
 
     def fit(self, moments: Mapping[Site, Array], site: Site | None) -> Model:
+        return (Table if self.tabular else Weights)(self.theta(moments, site))
+
+    def theta(self, moments: Mapping[Site, Array], site: Site | None) -> Array:
         """A site that has no data gets the shared part."""
         theta = self._shared(moments)[0]
         if site is not None and site in self.spectra:
             own = theta + self._white(moments[site]) / self.strength
             theta = self.spectra[site].kept(self.strength, own)
-        return Table(theta) if self.tabular else Weights(self._plain(theta))
+        return self._plain(theta)
 
     def width(self, site: Site | None) -> Model:
         own = None if site is None else self.spectra.get(site)
