@@ -1,12 +1,19 @@
 """Sites that differ."""
 
+import copy
+import itertools
+
 import numpy as np
 import pytest
-from helpers import make, play
+from helpers import arms_task, assert_same_result, make, play
 
 import fedgym
 from fedgym.agents import Federation, FedSynQ
-from fedgym.agents.fitted.hierarchy import Hierarchy, Spectrum
+from fedgym.agents.fitted import updates
+from fedgym.agents.fitted.data import Transitions
+from fedgym.agents.fitted.hierarchy import ALIKE, Hierarchy, Spectrum
+from fedgym.agents.fitted.scores import Scores
+from fedgym.agents.functions import Kernel
 
 
 def sites(n, heterogeneity, name="LinearBandit"):
@@ -58,6 +65,81 @@ def test_it_learns_how_much_the_sites_differ(tmp_path):
     assert strengths == sorted(set(strengths), reverse=True)
     team.save(tmp_path / "team")
     assert play(fedgym.load(tmp_path / "team"), envs[0], 60) == play(team, envs[0], 60)
+
+
+def learnt_by_sites(team, slopes, uploads, rng):
+    """Each site in turn sends five rows. Returns each upload, and the server before it."""
+    history = []
+    for turn in range(uploads):
+        site, server = turn % len(slopes), copy.copy(team.server)
+        x = rng.uniform(-1, 1, (5, 2))
+        y = x @ slopes[site] + rng.normal(0, 0.1, 5)
+        team.server.learn(site, Transitions.of(np.zeros(5, int), x, np.zeros(5, int), y))
+        history.append((site, x, y, server))
+    return history
+
+
+def test_the_error_saved_is_that_of_literal_forecasts():
+    task = arms_task(1, 2, input_norm=2.0, reward_range=(-3, 3))
+    team = Federation(task, n_agents=3, personal=True, ridge=0.5, seed=0)
+    slopes = np.array([[1, 0], [0.5, 0.5], [0, 1]])
+    history = learnt_by_sites(team, slopes, 15, np.random.default_rng(0))
+
+    def lifted(x, site):
+        return np.hstack([x] + [x * (m == site) for m in range(3)])
+
+    def error(turn, strength):
+        big = np.vstack([lifted(x, site) for site, x, *_ in history[:turn]])
+        targets = np.concatenate([y for _, _, y, _ in history[:turn]])
+        prior = np.diag(np.repeat([0.5] + [strength] * 3, 2))
+        site, x, y, _ = history[turn]
+        theta = np.linalg.solve(big.T @ big + prior, big.T @ targets)
+        return np.sum((y - lifted(x, site) @ theta) ** 2)
+
+    saved = sum(error(t, ALIKE) - error(t, history[t][3].likeliest) for t in range(3, 15))
+    assert saved > 1
+    assert team.server.error_saved == pytest.approx(saved)
+
+
+def test_a_few_odd_rows_do_not_pass_for_a_difference_between_sites():
+    team = Federation(arms_task(1, 2, input_norm=2.0), n_agents=4, personal=True, seed=0)
+    rng, alike = np.random.default_rng(0), np.ones((4, 2))
+    learnt_by_sites(team, alike, 4, rng)
+    learnt_by_sites(team, -alike[:1], 2, rng)
+    learnt_by_sites(team, alike, 12, rng)
+    assert team.server.likeliest < team.server.strength == ALIKE
+
+
+def test_sites_that_are_found_alike_play_and_talk_as_the_shared_team():
+    env = make("LinearBandit")
+    personal, shared = (
+        Federation(env, n_agents=4, personal=flag, seed=0) for flag in (True, False)
+    )
+    assert_same_result(
+        *(fedgym.run(each, env, episodes=400, seed=0) for each in (personal, shared))
+    )
+
+
+def test_updates_rebuild_each_sites_model_as_the_team_parts_and_joins_again():
+    team = Federation(
+        arms_task(1, 2, input_norm=2.0), n_agents=2, functions=Kernel(100), seed=0, personal=True
+    )
+    rng, server = np.random.default_rng(0), team.server
+    held, shared, moved = [team.planner.first_policy] * 2, [], 0
+    for turn in range(60):
+        site, x = turn % 2, rng.uniform(-1, 1, (3, 2))
+        y = x[:, 0] + rng.normal(0, 0.1, 3) + 3 * (turn in (3, 5))
+        server.learn(site, Transitions.of(np.zeros(3, int), x, np.zeros(3, int), y))
+        whole = server.reply(site, held[site])
+        update = updates.between(updates.Holding.of(held[site]), whole)
+        held[site] = updates.applied(update, held[site])
+        found, expected = (Scores(team.space, each, 0, x) for each in (held[site], whole))
+        assert found.values == pytest.approx(expected.values)
+        assert found.widths == pytest.approx(expected.widths)
+        shared.append(server.shares_all)
+        moved += bool(update.moves)
+    assert [alike for alike, _ in itertools.groupby(shared)][:3] == [True, False, True]
+    assert moved > 10
 
 
 @pytest.mark.parametrize("discount", [None, 0.8])
