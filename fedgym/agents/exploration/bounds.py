@@ -1,11 +1,8 @@
 """Playing the best of a confidence bound."""
 
-import numpy as np
-
 from fedgym.agents.exploration.base import Exploration
 from fedgym.agents.exploration.ties import best_action, best_actions, highest, lowest_tie
 from fedgym.agents.fitted.scores import Scores
-from fedgym.agents.functions.least_squares import Ellipsoid
 from fedgym.core.checks import Array
 from fedgym.core.randomness import Stream
 
@@ -46,12 +43,7 @@ class Optimism(Exploration):
 
     def contenders_widths(self, scores: Scores, legal: Array | None) -> Array:
         """The widths, but 0 for an action that even a cheap bound on its width cannot make best."""
-        width, *others = scores.stage.widths
-        if scores.space.tabulates or others or type(width) is not Ellipsoid:
+        leaders, top = highest(scores.values, legal)
+        if (ceilings := scores.ceilings(leaders)) is None:
             return scores.widths
-        features, shape = scores.features, scores.values.shape
-        hopes = self.backup(scores, width.ceiling(features).reshape(shape))
-        rows = np.flatnonzero(hopes >= lowest_tie(highest(scores.values, legal)[1]))
-        widths = np.zeros(len(features))
-        widths[rows] = width(features.take(rows, axis=0))
-        return widths.reshape(shape)
+        return scores.widths_where(self.backup(scores, ceilings) >= lowest_tie(top))

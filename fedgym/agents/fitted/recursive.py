@@ -7,12 +7,13 @@ from fedgym.agents.fitted.data import Data, Transitions
 from fedgym.agents.fitted.policy import Policy, Stage
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.base import Fit, Model
-from fedgym.agents.functions.least_squares import Ellipsoid, Weights
+from fedgym.agents.functions.least_squares import LARGE, Ellipsoid, Weights
 from fedgym.agents.functions.shrunk import Shrunk
 from fedgym.core.checks import Array
 
-# Fitting anew is quicker with fewer features than these, or with more rows for each parameter.
-LARGE, FEW_ROWS = 100, 1 / 4
+FEW_ROWS = (
+    1 / 8
+)  # for each parameter: with more, or a model that is not large, a new fit is quicker
 MOST_LEVERAGE = 300  # a row with a greater width² would cost the subtraction too many digits
 
 

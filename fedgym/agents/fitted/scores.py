@@ -1,13 +1,18 @@
 """What a policy says of each action at some states."""
 
 import copy
-from typing import Self
+from collections.abc import Sequence
+from typing import Self, cast
 
 import numpy as np
 
 from fedgym.agents.fitted.policy import Policy, Stage
 from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.agents.functions.base import Model
+from fedgym.agents.functions.least_squares import Ellipsoid
 from fedgym.core.checks import Array
+
+MUCH_WORK = 2**23  # products for a head's widths, above which bounding them first is quicker
 
 
 class Scores:
@@ -34,6 +39,7 @@ class Scores:
         self.stage, self.beta = stage or policy.stages[step], policy.beta
         self._features: Array | None = None
         self._widths: Array | None = None
+        self._some: Array | None = None  # of the widths, and 0 for the others
         if space.tabulates:
             values, widths = self._table()
             self.values, self._widths = values.take(states, axis=0), widths.take(states, axis=0)
@@ -60,10 +66,29 @@ class Scores:
     def widths_of(self, actions: Array) -> Array:
         """The width [n] of one action at each state."""
         rows = np.arange(len(actions))
+        if self._some is not None and (known := self._some[rows, actions]).all():
+            return known
         if self._widths is not None or len(self.stage.widths) > 1:
             return self.widths[rows, actions]
         played = self.features.take(rows * self.values.shape[1] + actions, axis=0)
         return self.stage.widths[0](played)
+
+    def widths_where(self, wanted: Array) -> Array:
+        """The `wanted` widths [n, A], and 0 for the others."""
+        self._some = _where(wanted, self.stage.widths, self.features)
+        return self._some
+
+    def ceilings(self, leaders: Array) -> Array | None:
+        """Bounds on the widths [n, A] of all but the `leaders` [n], if they would save work."""
+        space, widths = self.space, self.stage.widths
+        if space.tabulates or not all(type(each) is Ellipsoid for each in widths):
+            return None
+        ceilings = [cast(Ellipsoid, each).ceiling for each in widths]
+        if len(widths) == 1:
+            return ceilings[0](self.features).reshape(self.values.shape)
+        if len(leaders) * space.n_features**2 < MUCH_WORK:
+            return None
+        return _where(np.arange(len(widths)) != leaders[:, None], ceilings, self.features)
 
     def read_only(self) -> Self:
         """Itself, safe to show to a user's code: the trigger reads the same widths afterwards."""
@@ -92,3 +117,13 @@ class Scores:
             )
             stage.derived["table"] = values, widths
         return stage.derived["table"]
+
+
+def _where(wanted: Array, heads: Sequence[Model], features: Array) -> Array:
+    """What the heads give for the `wanted` actions [n, A], and 0 for the others."""
+    by_head = wanted.reshape(-1, len(heads))
+    found = np.zeros(by_head.shape)
+    for head, model in enumerate(heads):
+        if len(rows := by_head[:, head].nonzero()[0]):
+            found[rows, head] = model(features.take(rows, axis=0))
+    return found.reshape(wanted.shape)

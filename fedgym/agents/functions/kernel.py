@@ -109,7 +109,8 @@ class Kernel(LeastSquares):
         if self.domain.horizon > 1:
             return Defaults(alpha=5.0, beta=0.5, ridge=0.01)
         # Σ width² grows with the dimension, and few labels need little exploration.
-        alpha = float(np.clip(self.domain.dim / 10, 0.5, 5.5))
+        per_entry = 0.1 if self.domain.defaults == 1 else 0.2
+        alpha = min(per_entry * max(self.domain.dim, 5), 5.5)
         return Defaults(alpha, beta=0.17, ridge=0.2 if 1 < self.domain.heads <= 5 else 0.1)
 
     def complexity(self, gamma: float) -> Complexity:

@@ -22,6 +22,7 @@ from fedgym.core.checks import Array
 from fedgym.core.codec import stored_as
 
 FEW_PARAMETERS = 150
+LARGE = 100  # features, from which products cost more than the calls to make them
 
 
 @stored_as("Weights")
@@ -74,21 +75,39 @@ class Ellipsoid(Record):
         return bandwidth(self.root)[0] == 0
 
     @cached_property
+    def is_large_triangle(self) -> bool:
+        return len(self.root) >= LARGE and self.is_triangular
+
+    @cached_property
     def is_ball(self) -> bool:
         return np.array_equal(self.root, self.root[0, 0] * np.eye(len(self.root)))
+
+    @cached_property
+    def _norm(self) -> float:
+        return float(np.linalg.norm(self.root))
+
+    @cached_property
+    def _single(self) -> Array:
+        return self.root.astype(np.float32)
 
     def __call__(self, features: Array) -> Array:
         return _lengths(self.spread(features))
 
     def spread(self, features: Array) -> Array:
         """Times a standard normal vector, it is a draw of the fit's error at each row."""
-        if len(features) * len(self.root) > 4000 and len(self.root) >= 100 and self.is_triangular:
+        if features.size > 4000 and self.is_large_triangle:
             return times_triangle(features, self.root)
         return features.dot(self.root)
 
     def ceiling(self, features: Array) -> Array:
-        """At least the width, for D products a row and not D²."""
-        return _lengths(features) * np.linalg.norm(self.root)
+        """At least the width, for less work: D products a row, or D² in single precision."""
+        crude = _lengths(features) * self._norm
+        if not self.is_large_triangle:
+            return crude
+        with np.errstate(all="ignore"):  # what overflows gets the crude bound
+            spread = times_triangle(features.astype(np.float32), self._single)
+            rounding = 2 * len(self.root) * np.finfo(np.float32).eps * crude
+            return np.fmin(_lengths(spread) + rounding, crude)
 
     def solve(self, moment: Array) -> Weights:
         return Weights(self.root @ (moment @ self.root))
@@ -102,7 +121,8 @@ class Ellipsoid(Record):
 
 def times_triangle(rows: Array, upper: Array, turned: bool = False) -> Array:
     """rows·upper, or rows·upperᵀ, with half the work of a full product."""
-    return blas.dtrmm(1.0, upper.T, rows.T, lower=True, trans_a=turned).T
+    multiply = blas.strmm if rows.dtype == upper.dtype == np.float32 else blas.dtrmm
+    return multiply(1.0, upper.T, rows.T, lower=True, trans_a=turned).T
 
 
 def _inverted(lower: Array) -> Array:

@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fedgym.agents.fitted.block import Block
+from fedgym.agents.fitted.client import Client
 from fedgym.agents.fitted.team import Team
 from fedgym.core.checks import Array
 from fedgym.core.task import longest_episode
@@ -23,6 +24,7 @@ from fedgym.wrappers.seats import Seats
 WINDOW_ENTRIES = 2**22  # of the states drawn at a time
 MAX_WINDOW = 2**16  # steps
 BLOCK_ENTRIES = 2**17  # of the features scored at a time, which should stay in cache
+SPARE_ENTRIES = 2**14  # of features, which take about as long to score as a block to begin
 
 
 def play_in_blocks(team: object, seats: Seats, schedule: Schedule, ledger: Ledger) -> None:
@@ -100,11 +102,8 @@ class Window:
     def _advance(self, agent: int, interval: int = 0) -> None:
         """Play an agent's episodes up to its next trigger, which is likely `interval` away."""
         client = self.team.clients[agent]
-        most = max(1, BLOCK_ENTRIES // self.team.space.entries_per_state)
         while len(turns := self.turns[agent]):
-            kept = self._play_block(
-                agent, turns[: min(most, 2 * max(interval, client.episodes, 2))]
-            )
+            kept = self._play_block(agent, turns[: _block_size(client, interval)])
             self.turns[agent] = turns[kept:]
             if client.trigger.fires(client):
                 return heapq.heappush(self.waiting, (turns[kept - 1], agent))
@@ -135,6 +134,18 @@ class Window:
         encoder, obs = self.team.encoder, env.show(state)
         x = encoder.encode(obs, (len(state),), checked=False)
         return x, encoder.legal(obs, x, env.legal(state))
+
+
+def _block_size(client: Client, interval: int) -> int:
+    """A little more than the episodes to its next trigger, if it spends as it has of late."""
+    share = min(max(client.spent.tolist()) / client.trigger.quiet_below, 1)
+    played = max(interval + client.episodes, 2)
+    likely = played * (1 - share) / max(bool(interval) + share, 1 / 4)
+    entries = client.space.entries_per_state
+    spare = max(likely / 8, min(played, SPARE_ENTRIES // entries))
+    held = entries // client.space.layout.heads  # heads share their features
+    most = min(BLOCK_ENTRIES // held, client.trigger.quiet_episodes(client))
+    return max(1, min(math.ceil(likely + spare), most))
 
 
 def _positions(labels: Array) -> dict[int, Array]:
