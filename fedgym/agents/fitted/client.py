@@ -66,7 +66,7 @@ class Client:
     def end_episode(self) -> bool:
         """Whether to exchange now: the trigger fires (eqs. 4 and 8), and no reply is awaited."""
         self.episodes += 1
-        return self.deliver() and self.trigger.fires(self)
+        return (not self.outbox.sealed or self.deliver()) and self.trigger.fires(self)
 
     def exchange(self, logged: bool = False) -> None:
         """Upload all that is unsent and may leave, and download the new policy."""

@@ -1,6 +1,7 @@
 """What agents upload and the server keeps: the sets Z of the paper."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -91,17 +92,18 @@ class Moments(Record):
     powers: Array | None = None  # Σ r and Σ r²
 
     @classmethod
-    def total(cls, parts: Sequence["Moments"]) -> Self:
-        def where_all_have(name: str) -> Array | None:
-            arrays = [getattr(part, name) for part in parts]
-            return None if any(each is None for each in arrays) else _total(arrays)
+    def total(cls, parts: Iterable["Moments"]) -> "Moments":
+        return functools.reduce(cls.plus, parts)
 
-        return cls(
-            rewards_seen(parts),
-            tuple(map(_total, zip(*(part.grams for part in parts), strict=True))),
-            tuple(map(_total, zip(*(part.moments for part in parts), strict=True))),
-            _total([part.count for part in parts]),
-            *map(where_all_have, ("totals", "plays", "powers")),
+    def plus(self, other: "Moments") -> "Moments":
+        return Moments(
+            rewards_seen([self, other]),
+            tuple(map(_plus, self.grams, other.grams)),
+            tuple(map(_plus, self.moments, other.moments)),
+            self.count + other.count,
+            _where_both_have(self.totals, other.totals),
+            _where_both_have(self.plays, other.plays),
+            _where_both_have(self.powers, other.powers),
         )
 
     @property
@@ -124,7 +126,7 @@ class Tally(NamedTuple):
     def of(cls, data: Data, n_actions: int) -> Self:
         if isinstance(data, Transitions):
             plays: Array = np.bincount(data.action, data.count, n_actions)
-            powers = np.array([data.reward.sum(), data.reward_squares.sum()])
+            powers = np.array([data.reward, data.reward_squares]).sum(axis=1)
         elif data.plays is None or data.powers is None:
             plays, powers = np.zeros(n_actions), np.zeros(2)
         else:
@@ -151,8 +153,8 @@ def concatenated(parts: Sequence[Transitions]) -> Transitions:
 
 
 def rewards_seen(parts: Sequence[Data | Tally]) -> Array:
-    lows, highs = zip(*(part.reward_range.tolist() for part in parts), strict=True)
-    return np.array([min(lows), max(highs)])
+    ends = [end for part in parts for end in part.reward_range.tolist()]
+    return np.array([min(ends), max(ends)])
 
 
 def run_starts(*keys: Array) -> Array:
@@ -164,7 +166,12 @@ def run_starts(*keys: Array) -> Array:
     return fresh.nonzero()[0]
 
 
-def _total(arrays: Sequence[Array]) -> Array:
-    """Their sum. The broadcast zeros of a head with no rows cost no copy."""
-    filled = [array for array in arrays if any(array.strides)] or arrays[:1]
-    return sum(filled[1:], filled[0])
+def _plus(first: Array, second: Array) -> Array:
+    """The broadcast zeros of a head with no rows cost no copy."""
+    if not any(second.strides):
+        return first
+    return first + second if any(first.strides) else second
+
+
+def _where_both_have(first: Array | None, second: Array | None) -> Array | None:
+    return None if first is None or second is None else first + second

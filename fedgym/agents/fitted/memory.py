@@ -1,6 +1,5 @@
 """How data are kept: as rows, as counts of rows, or as sums."""
 
-import copy
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from fedgym.core.checks import Array
 from fedgym.core.outliers import tame_rows
 
 DRIFT = 0.1  # a scaling is kept until the data have moved this far from it
-LOOSE_PARTS = 256  # uploads that wait to be merged, if no fit needs them sooner
+LOOSE_PARTS = 1024  # uploads that wait to be merged, if no fit needs them sooner
 SUMMED_AT_ONCE = 4096  # rows
 RECENT = 256  # rows by which a new one is judged wild
 
@@ -52,7 +51,8 @@ class Memory(ABC):
     def regression(self, draft: Policy, settled: Stage | None = None) -> Regression: ...
 
     def add(self, site: Site, *uploads: Data) -> Self:
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         held = [cast(Data, self.data)] if len(self._parts) > LOOSE_PARTS else self._parts
         other._parts, other._merged = [*held, *uploads], False
         other.fresh = uploads[0] if len(uploads) == 1 else None
@@ -216,24 +216,25 @@ def summed(
     if len(data.step) > SUMMED_AT_ONCE:
         parts = (slice(at, at + SUMMED_AT_ONCE) for at in range(0, len(data.step), SUMMED_AT_ONCE))
         sums = (summed(space, data[p], scaling, None if kept is None else kept[p]) for p in parts)
-        return functools.reduce(lambda *pair: Moments.total(pair), sums)
+        return Moments.total(sums)
     features = space.features(space.layout.inputs_of(data.played, data.action), scaling)
     return moments_of(space, data, features if kept is None else features * kept[:, None])
 
 
 def moments_of(space: FunctionSpace, data: Transitions, features: Array) -> Moments:
-    grams, moments, counts, totals = [], [], [], []
-    for rows in space.by_head(data.action):
+    heads, d = space.layout.heads, space.n_features
+    grams, moments = [_zeros(d, d)] * heads, [_zeros(d)] * heads
+    totals = np.zeros((heads, d))
+    for head, rows in space.heads_that_learn(data.action):
         own, count = features[rows], data.count[rows]
-        grams.append(gram_of(own, count) if len(own) else _no_gram(space.n_features))
-        moments.append(data.reward[rows] @ own)
-        counts.append(count.sum())
-        totals.append(count @ own)
+        grams[head], moments[head] = gram_of(own, count), data.reward[rows].dot(own)
+        totals[head] = count.dot(own)
     *_, plays, powers = Tally.of(data, space.layout.n_actions)
-    sums = tuple(grams), tuple(moments), np.array(counts), np.array(totals)
-    return Moments(data.reward_range, *sums, plays, powers)
+    counts = plays.reshape(heads, -1).sum(axis=1)
+    return Moments(data.reward_range, tuple(grams), tuple(moments), counts, totals, plays, powers)
 
 
 @functools.cache
-def _no_gram(n_features: int) -> Array:
-    return np.broadcast_to(0.0, (n_features, n_features))
+def _zeros(*shape: int) -> Array:
+    """They take no room, and no time to add."""
+    return np.broadcast_to(0.0, shape)

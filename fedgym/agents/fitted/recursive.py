@@ -1,5 +1,7 @@
 """Recursive least squares: a large bandit model takes in new rows at D² each, and not D³."""
 
+import functools
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -16,6 +18,8 @@ FEW_ROWS = (
 )  # for each parameter: with more, or a model that is not large, a new fit is quicker
 MOST_LEVERAGE = 300  # a row with a greater width² would cost the subtraction too many digits
 
+_identity = functools.lru_cache(16)(np.identity)
+
 
 def updated(space: FunctionSpace, stage: Stage, fresh: Data | None, draft: Policy) -> Stage:
     """`stage` with the fresh rows of every head that can take them. The others need a new fit."""
@@ -31,12 +35,11 @@ def updated(space: FunctionSpace, stage: Stage, fresh: Data | None, draft: Polic
     features = space.features(space.layout.inputs_of(fresh.played, fresh.action), draft.scaling)
     rewards = fresh.reward - (draft.offset or 0)
     fits, widths, samples = list(stage.fits), list(stage.widths), list(stage.samples)
-    heads = fresh.action % space.layout.heads
-    for head in set(heads.tolist()):
-        rows = (heads == head).nonzero()[0]
-        if found := _taken_in(fits[head], widths[head], features.take(rows, axis=0), rewards[rows]):
+    for head, rows in space.heads_that_learn(fresh.action):
+        x = features[rows]
+        if found := _taken_in(fits[head], widths[head], x, rewards[rows]):
             fits[head], widths[head] = found
-            samples[head] += len(rows)
+            samples[head] += len(x)
     return Stage(tuple(fits), tuple(widths), tuple(samples))
 
 
@@ -55,7 +58,7 @@ def _taken_in(fit: Fit, width: Model, x: Array, rewards: Array) -> tuple[Weights
     if len(width.moves) + len(x) > x.shape[1]:
         return None
     gains, at_base = width.times(x)
-    factor, failed = lapack.dpotrf(gains.dot(x.T) + np.identity(len(x)), lower=True)
+    factor, failed = lapack.dpotrf(gains.dot(x.T) + _identity(len(x)), lower=True)
     if failed or max(np.vecdot(at_base, x).tolist()) > MOST_LEVERAGE:
         return None
     unmixed = np.concatenate([gains, (rewards - fit(x))[:, None]], axis=1)

@@ -46,7 +46,7 @@ def origin(memory: Memory, discount: float | None) -> float:
     if not space.centres or (not space.bandit and _ends_early(memory, discount)):
         return 0.0
     if stated := space.layout.task.reward_range:
-        low = high = float(np.clip(0, *stated))
+        low = high = min(max(0.0, stated[0]), stated[1])
     elif discount is not None and low == high < 0:  # as a cost it already drives the search
         return 0.0
     if space.sums_up and low and memory.sums(space.first_scaling).totals is None:
@@ -58,18 +58,16 @@ def origin(memory: Memory, discount: float | None) -> float:
 def reckon(memory: Memory, offset: float, discount: float | None, adapts: bool) -> Rewards:
     """Before any other reward is seen, it hopes for 1."""
     stated = memory.space.layout.task.reward_range
-    low, high = np.subtract(stated or memory.reward_range, offset).tolist()
-    bounds = np.array([0.0, 1.0] if low == high == 0 else [min(low, 0), max(high, 0)])
-    size = float(np.abs(bounds).max())
+    low, high = (end - offset for end in stated or memory.reward_range.tolist())
+    ends = [0.0, 1.0] if low == high == 0 else [min(low, 0.0), max(high, 0.0)]
+    bounds, size = np.array(ends), max(-ends[0], ends[1])
     knows_a_prize = memory.space.functions.plans and memory.reward_range[1] > 0
     if (stated and not knows_a_prize) or not memory.samples:
         return Rewards(bounds, size)
     if memory.space.bandit:  # counted from the least, a long tail would double the size
         from_least = offset and low == 0 < high
-        return Rewards(
-            bounds,
-            float(np.clip(3 * _variance(memory) ** 0.5, size / 2, size)) if from_least else size,
-        )
+        spread = 3 * _variance(memory) ** 0.5 if from_least else size
+        return Rewards(bounds, min(max(spread, size / 2), size))
     if adapts and _only_costs_of_moving(memory):
         hope = size * max(1, memory.space.functions.domain.horizon / 2)
         return Rewards(np.array([bounds[0], hope]), hope)

@@ -1,5 +1,6 @@
 """A function class on a task's states and actions."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -77,9 +78,11 @@ class FunctionSpace:
         return np.array([self.evaluate(fit, features) for fit in fits]).T
 
     def widths(self, widths: Sequence[Model], features: Array) -> Array:
+        if not self.functions.portable:
+            widths = [functools.partial(self._checked_width, width) for width in widths]
         if len(widths) == 1:
-            return self._width(widths[0], features).reshape(-1, self.layout.n_actions)
-        return np.array([self._width(width, features) for width in widths]).T
+            return widths[0](features).reshape(-1, self.layout.n_actions)
+        return np.array([width(features) for width in widths]).T
 
     def by_head(self, actions: Array) -> list[Selection]:
         """The rows that each head learns from."""
@@ -87,15 +90,20 @@ class FunctionSpace:
             return [slice(None)]
         return [(actions == head).nonzero()[0] for head in range(self.layout.heads)]
 
+    def heads_that_learn(self, actions: Array) -> list[tuple[int, Selection]]:
+        """The same for those that have any, with their numbers."""
+        if self.layout.heads == 1:
+            return [(0, slice(None))] if len(actions) else []
+        return [(head, (actions == head).nonzero()[0]) for head in set(actions.tolist())]
+
     def evaluate(self, fit: Fit, features: Array) -> Array:
         if type(fit) is Constant:
             return fit(features)
         values = self.functions.evaluate(fit, features)
         return values if self.functions.portable else self._checked("fit", values, features)
 
-    def _width(self, width: Model, features: Array) -> Array:
-        widths = width(features)
-        return widths if self.functions.portable else self._checked("width", widths, features)
+    def _checked_width(self, width: Model, features: Array) -> Array:
+        return self._checked("width", width(features), features)
 
     def _checked(self, method: str, found: Array, features: Array) -> Array:
         """What a model of the user's gave. A NaN width would stop all exchanges with no word."""

@@ -127,7 +127,7 @@ def times_triangle(rows: Array, upper: Array, turned: bool = False) -> Array:
 
 def _inverted(lower: Array) -> Array:
     """A triangle's inverse, in its place. By halves it takes a third of LAPACK's own time."""
-    if (half := len(lower) // 2) < 32:
+    if (half := len(lower) // 2) < 48:
         lower[:] = lapack.dtrtri(lower, lower=True)[0]
         return lower
     top, bottom = _inverted(lower[:half, :half]), _inverted(lower[half:, half:])
@@ -137,7 +137,9 @@ def _inverted(lower: Array) -> Array:
 
 
 def _lengths(rows: Array) -> Array:
-    return np.sqrt(np.vecdot(rows, rows))
+    # `vecdot` starts quicker, and `einsum` takes less for each short row.
+    many = len(rows) > 500
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows) if many else np.vecdot(rows, rows))
 
 
 def gram_of(features: Array, counts: Array) -> Array:

@@ -40,7 +40,7 @@ class Shrunk(Record):
         return self.moves[:, :-1]
 
     def __call__(self, features: Array) -> Array:
-        less = features @ self.vectors.T
+        less = _times(features, self.vectors.T)
         return np.sqrt(np.maximum(self.squares_at_base(features) - np.vecdot(less, less), 0))
 
     def squares_at_base(self, features: Array) -> Array:
@@ -56,7 +56,7 @@ class Shrunk(Record):
         else:
             before = features * self.base.item() ** 2
         vectors = self.vectors
-        return before - features @ vectors.T @ vectors, before
+        return before - _times(_times(features, vectors.T), vectors), before
 
     def extended(self, moves: Array) -> "Shrunk":
         """Versions share their rows: the newest has spare room behind its own to write into."""
@@ -73,6 +73,11 @@ class Shrunk(Record):
     @cached_property
     def folded(self) -> Ellipsoid:
         return Ellipsoid.around(self.times(np.eye(self.n_features))[0])
+
+
+def _times(rows: Array, matrix: Array) -> Array:
+    """A few rows are quicker one by one, since BLAS copies the matrix for a full product."""
+    return (rows[:, None] @ matrix)[:, 0] if 1 < len(rows) < 7 else rows @ matrix
 
 
 def folded(width: object) -> object:
