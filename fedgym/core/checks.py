@@ -17,6 +17,7 @@ Unchecked: TypeAlias = Any
 
 # Quadratic features raise an input to the fourth power in a Gram matrix, which must stay finite.
 LARGEST = 1e30
+_LARGEST_SQUARED = LARGEST**2
 
 
 def integer(name: str, value: Unchecked, low: int = 1, high: float = math.inf) -> int:
@@ -67,7 +68,7 @@ def floats(name: str, value: object) -> Array:
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
     # One BLAS call clears nearly every input, and a NaN fails the comparison too.
-    if not np.vdot(array, array) < LARGEST**2:
+    if not np.vdot(array, array) < _LARGEST_SQUARED:
         bad = array[~(np.abs(array) <= LARGEST)]
         if bad.size:
             raise ValueError(f"{name} must be finite and at most {LARGEST:g} in size, got {bad[0]}")

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import ModuleType
 
@@ -15,16 +15,17 @@ _controller = functools.cache(ThreadpoolController)
 _limited = ContextVar("limited", default=False)
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
+def one_thread() -> AbstractContextManager[None]:
     """Limit BLAS to one thread. Inside another such limit, it costs next to nothing.
 
     Our matrices are too small to gain from more, NumPy's and SciPy's thread pools fight over
     the cores, and rounding would depend on how many cores there are.
     """
-    if _limited.get():
-        yield
-        return
+    return nullcontext() if _limited.get() else _limit()
+
+
+@contextmanager
+def _limit() -> Iterator[None]:
     with _controller().limit(limits=1, user_api="blas"):
         token = _limited.set(True)
         try:

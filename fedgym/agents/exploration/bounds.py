@@ -43,7 +43,8 @@ class Optimism(Exploration):
 
     def contenders_widths(self, scores: Scores, legal: Array | None) -> Array:
         """The widths, but 0 for an action that even a cheap bound on its width cannot make best."""
-        leaders, top = highest(scores.values, legal)
-        if (ceilings := scores.ceilings(leaders)) is None:
+        if not scores.has_ceilings:
             return scores.widths
-        return scores.widths_where(self.backup(scores, ceilings) >= lowest_tie(top))
+        leaders, top = highest(scores.values, legal)
+        hopes = self.backup(scores, scores.ceilings(leaders))
+        return scores.widths_where(hopes >= lowest_tie(top))

@@ -14,7 +14,7 @@ Score = TypeVar("Score", float, Array)
 def tied_for_best(scores: Array, legal: Array | None) -> Array:
     """Which actions [n, A] are the best of their row."""
     top = highest(scores, legal)[1]
-    if not np.isfinite(top).all():
+    if np.count_nonzero(np.isfinite(top)) < len(top):
         raise ValueError(
             "a function class must give finite values and widths, and a way to explore finite "
             f"scores, got {top[~np.isfinite(top)][0]}"

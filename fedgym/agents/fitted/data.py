@@ -34,7 +34,7 @@ class Transitions(Record):
 
     @classmethod
     def of(cls, step: Array, played: Array, action: Array, reward: Array, *ahead: Array) -> Self:
-        seen = np.array([reward.min(), reward.max()])
+        seen = reward.take([reward.argmin(), reward.argmax()])
         return cls(seen, step, played, action, reward, np.ones(len(step)), *ahead)
 
     @property
@@ -126,7 +126,7 @@ class Tally(NamedTuple):
     def of(cls, data: Data, n_actions: int) -> Self:
         if isinstance(data, Transitions):
             plays: Array = np.bincount(data.action, data.count, n_actions)
-            powers = np.array([data.reward, data.reward_squares]).sum(axis=1)
+            powers = np.array([data.reward.sum(), data.reward_squares.sum()])
         elif data.plays is None or data.powers is None:
             plays, powers = np.zeros(n_actions), np.zeros(2)
         else:

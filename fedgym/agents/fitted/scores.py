@@ -78,17 +78,19 @@ class Scores:
         self._some = _where(wanted, self.stage.widths, self.features)
         return self._some
 
-    def ceilings(self, leaders: Array) -> Array | None:
-        """Bounds on the widths [n, A] of all but the `leaders` [n], if they would save work."""
+    @property
+    def has_ceilings(self) -> bool:
+        """Whether there are bounds on the widths that would save work."""
         space, widths = self.space, self.stage.widths
-        if space.tabulates or not all(type(each) is Ellipsoid for each in widths):
-            return None
-        ceilings = [cast(Ellipsoid, each).ceiling for each in widths]
-        if len(widths) == 1:
+        pays = len(widths) == 1 or len(self.states) * space.n_features**2 >= MUCH_WORK
+        return pays and not space.tabulates and all(type(each) is Ellipsoid for each in widths)
+
+    def ceilings(self, leaders: Array) -> Array:
+        """Those bounds [n, A]. The `leaders` [n] need none, and may get 0."""
+        ceilings = [cast(Ellipsoid, each).ceiling for each in self.stage.widths]
+        if len(ceilings) == 1:
             return ceilings[0](self.features).reshape(self.values.shape)
-        if len(leaders) * space.n_features**2 < MUCH_WORK:
-            return None
-        return _where(np.arange(len(widths)) != leaders[:, None], ceilings, self.features)
+        return _where(np.arange(len(ceilings)) != leaders[:, None], ceilings, self.features)
 
     def read_only(self) -> Self:
         """Itself, safe to show to a user's code: the trigger reads the same widths afterwards."""

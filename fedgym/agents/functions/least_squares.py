@@ -46,7 +46,7 @@ class Ellipsoid(Record):
     @classmethod
     def of(cls, gram: Array, ridge: float | Array) -> "Ellipsoid":
         matrix = gram.copy()
-        matrix.flat[:: len(gram) + 1] += ridge
+        matrix.ravel()[:: len(gram) + 1] += ridge
         factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         if not failed:  # transposed, it is in row order, which small products take quickest
             return cls(_inverted(factor).T)
@@ -110,7 +110,7 @@ class Ellipsoid(Record):
             return np.fmin(_lengths(spread) + rounding, crude)
 
     def solve(self, moment: Array) -> Weights:
-        return Weights(self.root @ (moment @ self.root))
+        return Weights(self.root.dot(moment.dot(self.root)))
 
     def log_ratio(self, gram: Array) -> float:
         """log det(A + gram)/det(A), with no determinant that could overflow."""
@@ -128,7 +128,7 @@ def times_triangle(rows: Array, upper: Array, turned: bool = False) -> Array:
 def _inverted(lower: Array) -> Array:
     """A triangle's inverse, in its place. By halves it takes a third of LAPACK's own time."""
     if (half := len(lower) // 2) < 48:
-        lower[:] = lapack.dtrtri(lower, lower=True)[0]
+        lower[:] = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
         return lower
     top, bottom = _inverted(lower[:half, :half]), _inverted(lower[half:, half:])
     corner = blas.dtrmm(-1.0, bottom, lower[half:, :half], lower=True)
@@ -143,8 +143,8 @@ def _lengths(rows: Array) -> Array:
 
 
 def gram_of(features: Array, counts: Array) -> Array:
-    weighted = features if (counts == 1).all() else features * np.sqrt(counts)[:, None]
-    return weighted.T @ weighted
+    weighted = features * np.sqrt(counts)[:, None] if np.count_nonzero(counts != 1) else features
+    return weighted.T.dot(weighted)
 
 
 def default_alpha(domain: Domain, n_features: int) -> float:

@@ -96,7 +96,8 @@ class Window:
             client = team.clients[agent]
             before, interval = team.traffic.totals(), client.episodes
             (team.exchange if client.joined else team.join)(agent)
-            self.traffic[episode] += np.subtract(team.traffic.totals(), before)
+            for column, total in enumerate(team.traffic.totals()):
+                self.traffic[episode, column] += total - before[column]
             self._advance(agent, interval)
 
     def _advance(self, agent: int, interval: int = 0) -> None:
@@ -112,8 +113,9 @@ class Window:
         """Play these episodes, keep those up to where the trigger may fire, and say how many."""
         client = self.team.clients[agent]
         env, starts, noise = self.draws[self.seats.place[agent]]
-        state, noise = (each.take(self.draw_of[episodes], axis=0) for each in (starts, noise))
-        returns, regrets = np.zeros((2, len(episodes)))
+        rows = self.draw_of[episodes]
+        state, noise = starts.take(rows, axis=0), noise.take(rows, axis=0)
+        returns, regrets = np.zeros(len(rows)), np.zeros(len(rows))
         block = Block(client, self.length, *self._seen(env, state))
         for h in range(self.length):
             state, rewards, regret, terminated = env.move(state, block.act(), noise[:, h])
@@ -123,10 +125,7 @@ class Window:
             returns += rewards
             regrets += regret
         kept = client.store_block(block)
-        self.returns[episodes[:kept]], self.regrets[episodes[:kept]] = (
-            returns[:kept],
-            regrets[:kept],
-        )
+        self.returns[episodes], self.regrets[episodes] = returns, regrets  # the rest come again
         return kept
 
     def _seen(self, env: BatchEnv, state: Array) -> tuple[Array, Array | None]:
