@@ -26,6 +26,10 @@ class Scores:
         step: The step of the episode, from 0. It is 0 in a bandit and under a discount.
     """
 
+    _features: Array | None = None
+    _widths: Array | None = None
+    _some: Array | None = None  # of the widths, and 0 for the others
+
     def __init__(
         self,
         space: FunctionSpace,
@@ -37,9 +41,6 @@ class Scores:
         """A `stage` stands in for the policy's own, while that is being planned."""
         self.space, self.policy, self.step, self.states = space, policy, step, states
         self.stage, self.beta = stage or policy.stages[step], policy.beta
-        self._features: Array | None = None
-        self._widths: Array | None = None
-        self._some: Array | None = None  # of the widths, and 0 for the others
         if space.tabulates:
             values, widths = self._table()
             self.values, self._widths = values.take(states, axis=0), widths.take(states, axis=0)

@@ -75,10 +75,6 @@ class Ellipsoid(Record):
         return bandwidth(self.root)[0] == 0
 
     @cached_property
-    def is_large_triangle(self) -> bool:
-        return len(self.root) >= LARGE and self.is_triangular
-
-    @cached_property
     def is_ball(self) -> bool:
         return np.array_equal(self.root, self.root[0, 0] * np.eye(len(self.root)))
 
@@ -95,14 +91,14 @@ class Ellipsoid(Record):
 
     def spread(self, features: Array) -> Array:
         """Times a standard normal vector, it is a draw of the fit's error at each row."""
-        if features.size > 4000 and self.is_large_triangle:
+        if features.size > 4000 and len(self.root) >= LARGE / 2 and self.is_triangular:
             return times_triangle(features, self.root)
         return features.dot(self.root)
 
     def ceiling(self, features: Array) -> Array:
         """At least the width, for less work: D products a row, or D² in single precision."""
         crude = _lengths(features) * self._norm
-        if not self.is_large_triangle:
+        if len(self.root) < LARGE or not self.is_triangular:
             return crude
         with np.errstate(all="ignore"):  # what overflows gets the crude bound
             spread = times_triangle(features.astype(np.float32), self._single)
@@ -137,9 +133,9 @@ def _inverted(lower: Array) -> Array:
 
 
 def _lengths(rows: Array) -> Array:
-    # `vecdot` starts quicker, and `einsum` takes less for each short row.
-    many = len(rows) > 500
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows) if many else np.vecdot(rows, rows))
+    if len(rows) > 500 and rows.shape[1] < 32:  # `vecdot` makes a BLAS call for each row
+        return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    return np.sqrt(np.vecdot(rows, rows))
 
 
 def gram_of(features: Array, counts: Array) -> Array:
