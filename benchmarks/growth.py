@@ -103,5 +103,28 @@ def table():
     )
 
 
+def drift():
+    """A fit that is updated over a million rounds, against a ridge regression on all its rows"""
+    rng, dim, ridge = np.random.default_rng(0), 100, 0.1
+    arm = gym.spaces.Box(-np.inf, np.inf, (1, dim))
+    task = fedgym.Task(arm, gym.spaces.Discrete(1), horizon=1)
+    agent = AsyncNLinUCB(task, alpha=0, beta=1, ridge=ridge)  # an exchange every round
+    gram, moment, theta = ridge * np.eye(dim), np.zeros(dim), rng.normal(size=dim)
+    for thousands in range(1, 1001):
+        rows = rng.normal(size=(1000, dim)) * np.geomspace(1, 1e-3, dim)
+        rewards = rows @ theta + rng.normal(size=1000)
+        for row, reward in zip(rows, rewards, strict=True):
+            agent.observe(row[None], 0, reward, None, True, False)
+        gram, moment = gram + rows.T @ rows, moment + rewards @ rows
+        if thousands in (1, 10, 100, 1000):
+            solved = np.linalg.solve(gram, rows.T).T
+            exact = solved @ moment, np.sqrt(np.vecdot(solved, rows))
+            errors = [
+                np.abs(found[:, 0] - true).max() / np.abs(true).max()
+                for found, true in zip(agent.estimate(rows[:, None], agent=0), exact, strict=True)
+            ]
+            print("  {:,},000 rounds: values {:.0e}, widths {:.0e}".format(thousands, *errors))
+
+
 if __name__ == "__main__":
-    run_chosen(flat, peak, kept, table)
+    run_chosen(flat, peak, kept, table, drift)

@@ -1,0 +1,58 @@
+"""Personal models and learning from logs on Gymnasium's own envs, with default settings.
+
+python benchmarks/sites_and_logs.py [PART ...]
+"""
+
+import gymnasium as gym
+import numpy as np
+from measure import run_chosen, spread
+
+import fedgym
+from fedgym.agents import Federation, Independent, RandomAgent
+from fedgym.experiments.parallel import in_parallel
+
+SEEDS = range(5)
+SUCCESS_RATES = 1 / 3, 0.6, 0.8, 1
+WAYS = {
+    "alone": (Independent, {}),
+    "shared": (Federation, {}),
+    "personal": (Federation, {"personal": True}),
+}
+
+
+def greedy_return(agent, env, episodes):
+    log = fedgym.record(lambda obs: agent.predict(obs)[0], env, episodes, seed=0)
+    return log.rewards.sum() / episodes
+
+
+def returns_on_lakes(way, seed):
+    envs = [gym.make("FrozenLake-v1", success_rate=rate) for rate in SUCCESS_RATES]
+    cls, options = WAYS[way]
+    team = cls(envs[0], n_agents=4, functions="tabular", discount=0.99, seed=seed, **options)
+    fedgym.run(team, envs, episodes=4000, seed=seed, progress=False)
+    return [greedy_return(member, env, 500) for member, env in zip(team, envs, strict=True)]
+
+
+def lakes():
+    """Each site's greedy return after 1,000 episodes of FrozenLake, at success rates of ⅓ to 1"""
+    for way in WAYS:
+        returns = np.array(in_parallel(returns_on_lakes, [(way, seed) for seed in SEEDS]))
+        print(f"  {way}:", "; ".join(map(spread, returns.T)), flush=True)
+
+
+def return_from_a_log(functions, seed):
+    env = gym.make("CartPole-v1")
+    log = fedgym.record(RandomAgent(env, seed=seed), env, 300, seed=seed)[:5000]
+    team = Federation(env, functions=functions, exploration="pessimism", discount=0.99, seed=seed)
+    return greedy_return(team.fit(log), env, 20)
+
+
+def cart_pole():
+    """The greedy return after fitting 5,000 steps of random play"""
+    for functions in ("neural", "kernel"):
+        returns = in_parallel(return_from_a_log, [(functions, seed) for seed in range(10)])
+        print(f"  {functions}: {spread(returns)}, over 400 in {np.sum(np.array(returns) > 400)}")
+
+
+if __name__ == "__main__":
+    run_chosen(lakes, cart_pole)
