@@ -14,7 +14,7 @@ from sklearn.datasets import load_wine
 
 import fedgym
 from fedgym import Log
-from fedgym.agents import AsyncThompson, Federation, FedLCBQ, RandomAgent
+from fedgym.agents import AsyncThompson, Federation, FedLCBQ, Independent, RandomAgent
 from fedgym.experiments.claims.logs import ACTIONS, HORIZON, STATES, PartlyExpertLogs
 
 WINES = make("DatasetBandit", data=load_wine(as_frame=True).frame, label="target")
@@ -272,3 +272,30 @@ def test_a_site_keeps_its_agent_from_log_to_log(tmp_path):
     team = fedgym.load(tmp_path / "team").fit(logs[1])
     assert team.site_names == ["west", "north"]
     assert [fedgym.evaluate(team, log, "ips").value for log in logs] == [1, 1]
+
+
+TWO_ARMS = fedgym.Task(spaces.Discrete(1), spaces.Discrete(2), 1)
+
+
+def log_where(best, n, site=None):
+    actions, sites = np.arange(n) % 2, None if site is None else [site] * n
+    return Log(0 * actions, actions, actions == best, [0.5] * n, sites=sites)
+
+
+@pytest.mark.parametrize("n", range(20_000, 21_001, 250))
+def test_a_small_site_that_differs_is_noticed_though_it_comes_last(n):
+    team = Federation(TWO_ARMS, n_agents=2, personal=True)
+    team.fit(log_where(0, n, "large")).fit(log_where(1, 200, "small"))
+    assert team[1].predict(0)[0] == 1
+
+
+@pytest.mark.parametrize(("cls", "options"), [(Federation, {"personal": True}), (Independent, {})])
+def test_a_name_is_not_guessed_for_an_agent_that_holds_data(cls, options):
+    team = cls(TWO_ARMS, n_agents=2, **options).fit(log_where(0, 80))
+    with pytest.raises(ValueError, match="agent 0, which holds the data of a site with no name"):
+        team.fit(log_where(1, 80, "north"))
+    both = Log([0] * 80, [0, 1] * 40, [1, 0] * 40, [0.5] * 80, sites=["a"] * 40 + ["b"] * 40)
+    with pytest.raises(ValueError, match="no model known to be that of the site"):
+        fedgym.evaluate(team, both)
+    team.fit(log_where(1, 80, site=1))
+    assert [member.predict(0)[0] for member in team] == [0, 1]

@@ -82,7 +82,7 @@ class PersonalServer(Server):
             draft, reckoned = planner.draft(memory, last, 1 if self.shares_all else len(sites))
             known = dict(self._known) if draft.scaling is last.scaling else {}
             seen = Sited(memory, sites, None, self.likeliest, known)
-            if len(sites) > 1 and has_grown(self.memory.samples, memory.samples):
+            if len(sites) > 1 and (thorough or has_grown(self.memory.samples, memory.samples)):
                 stages = futures(seen, planner.exploration, last, reckoned.bounds, planner.discount)
                 seen.strength = likeliest(stages, draft, self.likeliest)
             shares_all = seen.strength == ALIKE or saved < 0

@@ -167,9 +167,17 @@ class Team(Agent):
     def batches_of(self, log: "Log", n_agents: int) -> dict[int, Transitions]:
         from fedgym.agents.fitted.logged import batches_of  # which loads pandas
 
-        return batches_of(
-            log, self.space, self.encoder, n_agents, self.site_names, self._reward_limits
-        )
+        names = list(self.site_names)
+        batches = batches_of(log, self.space, self.encoder, n_agents, names, self._reward_limits)
+        if self.has_own_models and names != list(range(n_agents)):
+            for index in range(len(self.site_names), len(names)):
+                if (own := self.clients[index].outbox).released or own.samples:
+                    raise ValueError(
+                        f"the site {names[index]!r} would go to agent {index}, which holds the "
+                        "data of a site with no name: give each site its agent's number"
+                    )
+        self.site_names[:] = names
+        return batches
 
     def _hand_in(self, index: int, last: bool) -> None:
         self.clients[index].joined = True

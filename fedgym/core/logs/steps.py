@@ -207,7 +207,10 @@ def _sites(log: Log, n_agents: int, names: list[str | float]) -> tuple[Array, Ar
         names += [] if names else range(n_agents)
         return codes, np.array(sites.values)[codes]
     if len(names) + len(new) > n_agents:
-        raise ValueError(f"the sites {names + new} are more than the team's {n_agents} agents")
+        numbered = ", which go by their numbers" if names == list(range(n_agents)) else ""
+        raise ValueError(
+            f"the sites {names + new} are more than the team's {n_agents} agents{numbered}"
+        )
     names += new
     places = {fold(name): place for place, name in enumerate(names)}
     return codes, np.array([places[fold(name)] for name in sites.values])[codes]
