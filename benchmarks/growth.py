@@ -107,7 +107,7 @@ def drift():
     """A fit that is updated over a million rounds, against a ridge regression on all its rows"""
     rng, dim, ridge = np.random.default_rng(0), 100, 0.1
     arm = gym.spaces.Box(-np.inf, np.inf, (1, dim))
-    task = fedgym.Task(arm, gym.spaces.Discrete(1), horizon=1)
+    task = fedgym.Task(arm, gym.spaces.Discrete(1), horizon=1, arm_dim=dim)
     agent = AsyncNLinUCB(task, alpha=0, beta=1, ridge=ridge)  # an exchange every round
     gram, moment, theta = ridge * np.eye(dim), np.zeros(dim), rng.normal(size=dim)
     for thousands in range(1, 1001):
