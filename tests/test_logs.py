@@ -261,25 +261,21 @@ def test_a_log_that_cannot_tell_is_refused_or_warned_of(judged):
         fedgym.evaluate(team, draw(0, n=30))
 
 
-def test_a_site_keeps_its_agent_from_log_to_log(tmp_path):
-    task = fedgym.Task(spaces.Discrete(1), spaces.Discrete(2), 1)
-    actions, team = np.arange(80) % 2, Federation(task, n_agents=2, personal=True)
-    logs = [
-        Log(0 * actions, actions, actions == best, [0.5] * 80, sites=[name] * 80)
-        for best, name in enumerate(["west", "north"])
-    ]
-    team.fit(logs[0]).save(tmp_path / "team")
-    team = fedgym.load(tmp_path / "team").fit(logs[1])
-    assert team.site_names == ["west", "north"]
-    assert [fedgym.evaluate(team, log, "ips").value for log in logs] == [1, 1]
-
-
 TWO_ARMS = fedgym.Task(spaces.Discrete(1), spaces.Discrete(2), 1)
 
 
 def log_where(best, n, site=None):
     actions, sites = np.arange(n) % 2, None if site is None else [site] * n
     return Log(0 * actions, actions, actions == best, [0.5] * n, sites=sites)
+
+
+def test_a_site_keeps_its_agent_from_log_to_log(tmp_path):
+    team = Federation(TWO_ARMS, n_agents=2, personal=True)
+    logs = [log_where(0, 80, "west"), log_where(1, 80, "north")]
+    team.fit(logs[0]).save(tmp_path / "team")
+    team = fedgym.load(tmp_path / "team").fit(logs[1])
+    assert team.site_names == ["west", "north"]
+    assert [fedgym.evaluate(team, log, "ips").value for log in logs] == [1, 1]
 
 
 @pytest.mark.parametrize("n", range(20_000, 21_001, 250))
