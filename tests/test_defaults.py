@@ -170,7 +170,10 @@ def test_an_env_whose_table_is_not_its_dynamics_is_refused(env):
 
 
 def test_predict_warns_when_it_is_not_told_the_step(recwarn):
-    agent = AsyncNLSVIUCB(gym.make("FrozenLake-v1"), functions="tabular")
+    class Unhashable(AsyncNLSVIUCB):
+        __hash__ = None
+
+    agent = Unhashable(gym.make("FrozenLake-v1"), functions="tabular")
     for _ in range(4):
         agent.predict(0, agent.predict(0)[1])
     assert not recwarn

@@ -38,8 +38,9 @@ Steps = tuple[Array] | None  # what `predict` carries from call to call
 
 _NOTHING = np.empty(0)
 _definitions = itertools.count()
-# How often in a row `predict` was not told the step. It is kept apart, so that no agent changes.
-_untold: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+# How often in a row `predict` was not told the step. It is kept apart, so that no agent changes,
+# and by a team's first member, since a user's team may have no hash.
+_untold: weakref.WeakKeyDictionary[Member, int] = weakref.WeakKeyDictionary()
 
 
 class Step(NamedTuple):
@@ -274,7 +275,7 @@ class Agent(ABC):
         steps = np.zeros(len(x), np.int64)
         if self._counts_steps:
             all_start = episode_start is not None and bool(np.all(episode_start))
-            _warn_if_steps_are_lost(self, told=state is not None or all_start)
+            _warn_if_steps_are_lost(self._members[0], told=state is not None or all_start)
             if state is not None:
                 steps += np.where(False if episode_start is None else episode_start, 0, state[0])
         values = self._values(index, x, steps)
@@ -376,7 +377,7 @@ class Member:
         return last[1]
 
 
-def _warn_if_steps_are_lost(agent: Agent, told: bool) -> None:
+def _warn_if_steps_are_lost(agent: Member, told: bool) -> None:
     """One such call may begin an episode. Several in a row are most likely its later steps."""
     _untold[agent] = 0 if told else _untold.get(agent, 0) + 1
     if _untold[agent] == 3:
