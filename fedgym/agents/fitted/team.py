@@ -165,11 +165,12 @@ class Team(Agent):
         return self
 
     def batches_of(self, log: "Log", n_agents: int) -> dict[int, Transitions]:
-        from fedgym.agents.fitted.logged import batches_of  # which loads pandas
+        from fedgym.agents.fitted.logged import batches_of  # these load pandas
+        from fedgym.core.logs.steps import go_by_numbers
 
         names = list(self.site_names)
         batches = batches_of(log, self.space, self.encoder, n_agents, names, self._reward_limits)
-        if self.has_own_models and names != list(range(n_agents)):
+        if self.has_own_models and not go_by_numbers(names, n_agents):
             for index in range(len(self.site_names), len(names)):
                 if (own := self.clients[index].outbox).released or own.samples:
                     raise ValueError(

@@ -68,6 +68,11 @@ def by_agent(
     }
 
 
+def go_by_numbers(names: list[str | float], n_agents: int) -> bool:
+    """Whether each site is known by its agent's number, so that none had to be placed."""
+    return names == list(range(n_agents))
+
+
 def read_by(schema: Schema | None, log: Log) -> Log:
     """A log that another schema encoded, with its columns and its actions matched by name."""
     if not isinstance(log, Log):
@@ -207,7 +212,7 @@ def _sites(log: Log, n_agents: int, names: list[str | float]) -> tuple[Array, Ar
         names += [] if names else range(n_agents)
         return codes, np.array(sites.values)[codes]
     if len(names) + len(new) > n_agents:
-        numbered = ", which go by their numbers" if names == list(range(n_agents)) else ""
+        numbered = ", which go by their numbers" if go_by_numbers(names, n_agents) else ""
         raise ValueError(
             f"the sites {names + new} are more than the team's {n_agents} agents{numbered}"
         )

@@ -18,7 +18,7 @@ from scipy.special import stdtrit
 from fedgym.core import checks
 from fedgym.core.checks import Array, Unchecked
 from fedgym.core.logs.log import Log
-from fedgym.core.logs.steps import Steps, by_agent, rounds_of
+from fedgym.core.logs.steps import Steps, by_agent, go_by_numbers, rounds_of
 from fedgym.core.observations import Encoder
 from fedgym.core.tables.schema import Schema
 from fedgym.core.task import Task
@@ -117,7 +117,7 @@ def _choices(agent: Unchecked, log: Log, encoder: Encoder, rows: Steps) -> Array
     if team is agent and team.has_own_models and log.sites is not None:
         names = list(team.site_names)
         shares = by_agent(log, encoder, len(team), 1, names)
-        if names != team.site_names and (team.site_names or names != list(range(len(team)))):
+        if names != team.site_names and (team.site_names or not go_by_numbers(names, len(team))):
             raise ValueError(f"the team has no model known to be that of the site {names[-1]!r}")
         for index, own in shares.items():
             values[own.row] = team._values(index, own.x, own.step)
