@@ -220,23 +220,26 @@ def _stacked(name: str, rows: Unchecked) -> Unchecked:
         return {key: _stacked(name, part) for key, part in rows.items()}
     if isinstance(rows, tuple):
         return tuple(_stacked(name, part) for part in rows)
-    if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
-        check_rows(
-            name, np.array([row.keys() == rows[0].keys() for row in rows]), rows, "like row 0"
-        )
-        return {key: _stacked(name, [row[key] for row in rows]) for key in rows[0]}
-    if (
-        isinstance(rows, list)
-        and rows
-        and isinstance(rows[0], tuple)
-        and any(map(np.ndim, rows[0]))
-    ):
-        return tuple(_stacked(name, list(part)) for part in zip(*rows, strict=True))
-    if isinstance(rows, list):
-        shapes = [np.shape(row) for row in rows]
-        alike = np.array([shape == shapes[0] for shape in shapes])
-        check_rows(name, alike, [f"shape {shape}" for shape in shapes], "like row 0")
+    if isinstance(rows, list) and rows:
+        forms = [_form(row) for row in rows]
+        alike = np.array([form == forms[0] for form in forms])
+        check_rows(name, alike, forms, f"like row 0, with {forms[0]}")
+        if isinstance(rows[0], Mapping):
+            return {key: _stacked(name, [row[key] for row in rows]) for key in rows[0]}
+        if _has_parts(rows[0]):
+            return tuple(_stacked(name, list(part)) for part in zip(*rows, strict=True))
     return np.array(rows)
+
+
+def _form(row: Unchecked) -> str:
+    if isinstance(row, Mapping):
+        return f"the keys {sorted(row, key=str)}"
+    return f"{len(row)} parts" if _has_parts(row) else f"shape {np.shape(row)}"
+
+
+def _has_parts(row: Unchecked) -> bool:
+    """A tuple of plain numbers is a vector."""
+    return isinstance(row, tuple) and any(isinstance(p, Mapping) or np.ndim(p) for p in row)
 
 
 def _column(name: str, values: Unchecked) -> pd.Series:
