@@ -10,6 +10,7 @@ from measure import run_chosen, spread
 import fedgym
 from fedgym.agents import Federation, Independent, RandomAgent
 from fedgym.experiments.parallel import in_parallel
+from fedgym.experiments.running.evaluation import greedy_return
 
 SEEDS = range(5)
 SUCCESS_RATES = 1 / 3, 0.6, 0.8, 1
@@ -20,17 +21,12 @@ WAYS = {
 }
 
 
-def greedy_return(agent, env, episodes):
-    log = fedgym.record(lambda obs: agent.predict(obs)[0], env, episodes, seed=0)
-    return log.rewards.sum() / episodes
-
-
 def returns_on_lakes(way, seed):
     envs = [gym.make("FrozenLake-v1", success_rate=rate) for rate in SUCCESS_RATES]
     cls, options = WAYS[way]
     team = cls(envs[0], n_agents=4, functions="tabular", discount=0.99, seed=seed, **options)
     fedgym.run(team, envs, episodes=4000, seed=seed, progress=False)
-    return [greedy_return(member, env, 500) for member, env in zip(team, envs, strict=True)]
+    return [greedy_return(member, env, seed, 500) for member, env in zip(team, envs, strict=True)]
 
 
 def lakes():
@@ -44,7 +40,7 @@ def return_from_a_log(functions, seed):
     env = gym.make("CartPole-v1")
     log = fedgym.record(RandomAgent(env, seed=seed), env, 300, seed=seed)[:5000]
     team = Federation(env, functions=functions, exploration="pessimism", discount=0.99, seed=seed)
-    return greedy_return(team.fit(log), env, 20)
+    return greedy_return(team.fit(log), env, seed, 20)
 
 
 def cart_pole():

@@ -192,6 +192,27 @@ def test_a_bad_log_names_its_row_and_changes_nothing(name, bad):
     assert team.steps_taken == 0
 
 
+@pytest.mark.parametrize("good", [{"a": 1, "b": 2}, ([0, 1], 2), [0, 1]])
+@pytest.mark.parametrize("bad", [{"a": 1}, ([0, 1], 2, 3), [1], None])
+def test_an_observation_of_another_form_is_named_by_its_row(good, bad):
+    with pytest.raises(ValueError, match=r"row 2 .* like row 0"):
+        Log([good, good, bad], [0] * 3, [1] * 3)
+
+
+def test_a_network_learns_the_best_values_from_a_log_and_not_the_old_policys():
+    """Stop for ½, or go on to a choice of +1 and −1, which the log made by a coin."""
+    start, fork = [0.0], [1.0]
+    go_on, stop = (start, 0, 0, fork, False), (start, 1, 0.5, start, True)
+    win, lose = (fork, 0, 1, start, True), (fork, 1, -1, start, True)
+    rows = [go_on, win, go_on, lose, stop] * 100
+    obs, actions, rewards, ahead, ends = map(np.array, zip(*rows, strict=True))
+    task = fedgym.Task(spaces.Box(0, 1, (1,)), spaces.Discrete(2))
+    team = Federation(task, functions="neural", exploration="greedy", discount=0.9, seed=0)
+    team.fit(Log(obs, actions, rewards, next_observations=ahead, terminated=ends))
+    values, _ = team.estimate(np.array([start, fork]))
+    assert values == pytest.approx(np.array([[0.9, 0.5], [1, -1]]), abs=0.02)
+
+
 def test_a_sync_of_fedlcbq_is_one_step_towards_the_periods_mean_target():
     problem = PartlyExpertLogs(0)
     log, team = problem.log(3), FedLCBQ(problem.task, n_agents=3, penalty=0.3)

@@ -27,6 +27,7 @@ BATCH = 128
 UPDATES_PER_SAMPLE = 0.5
 TARGET_PERIOD = 25  # updates between copies of the target network
 LEARNING_RATE = 2e-3
+SETTLING = 4  # in effective horizons, after which γⁿ is 2%
 SCORED_AT_ONCE = 8192
 
 
@@ -51,6 +52,9 @@ def fitted_q_learning(
 
     Q̄ + bonus is clipped to the values there can be: else a bonus would outweigh staying alive.
     The network learns rewards of size 1.
+
+    Args:
+        thorough: The rows end with a log, and no later exchange will go on from this one.
     """
     size, bounds = reckoned.size, reckoned.bounds / reckoned.size / (1 - discount)
     space, rows, old = memory.space, memory.rows, last.stages[0]
@@ -63,20 +67,29 @@ def fitted_q_learning(
         memory, exploration, draft, Stage((Constant(0.0),) * len(heads), widths, samples)
     )
     rewards = (rows.reward / rows.count - (draft.offset or 0)) / size
-    returns = n_step_returns(rows, rewards, discount, 1 if layout.n_states else RETURN_STEPS)
+    # A log's later steps are another policy's, and counted rows are in no order of play.
+    n = 1 if thorough or layout.n_states else RETURN_STEPS
+    returns = n_step_returns(rows, rewards, discount, n)
 
     rng = generator(functions.domain.seed, "replay", draft.version)
-    n_updates = math.ceil(UPDATES_PER_SAMPLE * (sum(samples) - sum(old.samples)))
-    if thorough:  # each copy of the target network looks n steps further
-        n_updates = max(n_updates, round(2 * TARGET_PERIOD / (1 - discount)))
-    batches = rng.choice(len(x), (n_updates, BATCH), p=rows.count / rows.count.sum())
+    rates = learning_rates(sum(samples) - sum(old.samples), discount, thorough)
+    batches = rng.choice(len(x), (len(rates), BATCH), p=rows.count / rows.count.sum())
     layers = getattr(old.fits[0], "layers", None) or functions.first_layers()
     gain = math.sqrt(layout.row_size)
     columns = gain * x[:, : layout.dim], rows.action, returns.reward, returns.weight
     ahead = gain * next_x[returns.last], bonus[returns.last] / size
     with one_torch_thread() as torch, torch.enable_grad():
-        layers = _trained(torch, layers, [*columns, *ahead], batches, bounds)
+        layers = _trained(torch, layers, [*columns, *ahead], batches, rates, bounds)
     return (Stage((QValues(layers, gain, size),), widths, samples),)
+
+
+def learning_rates(new_samples: float, discount: float, thorough: bool) -> Array:
+    """One for each update. Where they are the last, they fall, or noise would pick the actions."""
+    n_updates = math.ceil(UPDATES_PER_SAMPLE * new_samples)
+    if not thorough:
+        return np.full(n_updates, LEARNING_RATE)
+    to_settle = round(SETTLING / (1 - discount)) * TARGET_PERIOD  # a copy looks one step further
+    return np.linspace(LEARNING_RATE, 0, max(n_updates, to_settle), endpoint=False)
 
 
 def n_step_returns(rows: Transitions, rewards: Array, discount: float, n: int) -> Returns:
@@ -113,6 +126,7 @@ def _trained(
     start: Sequence[Array],
     columns: Sequence[Array],
     batches: Array,
+    rates: Array,
     bounds: Array,
 ) -> tuple[Array, ...]:
     functional, to_q = torch.nn.functional, torch.tensor(duelling(len(start[-1]) - 1))
@@ -123,10 +137,11 @@ def _trained(
         return torch.addmm(layers[-1], x, layers[-2]) @ to_q
 
     layers = [torch.tensor(each, requires_grad=True) for each in start]
-    adam = torch.optim.Adam(layers, LEARNING_RATE, fused=True)
+    adam = torch.optim.Adam(layers, fused=True)
     # Between two copies the target network is fixed, so their batches share one pass.
     for first in range(0, len(batches), TARGET_PERIOD):
         chosen = batches[first : first + TARGET_PERIOD]
+        adam.param_groups[0]["lr"] = rates.item(first)
         x, action, reward, weight, next_x, bonus = (
             torch.from_numpy(each[chosen].astype(np.float32)) for each in columns
         )
