@@ -54,7 +54,7 @@ def fitted_q_learning(
     The network learns rewards of size 1.
 
     Args:
-        thorough: The rows end with a log, and no later exchange will go on from this one.
+        thorough: The rows end with a log, from which the values must settle now.
     """
     size, bounds = reckoned.size, reckoned.bounds / reckoned.size / (1 - discount)
     space, rows, old = memory.space, memory.rows, last.stages[0]
@@ -68,8 +68,9 @@ def fitted_q_learning(
     )
     rewards = (rows.reward / rows.count - (draft.offset or 0)) / size
     # A log's later steps are another policy's, and counted rows are in no order of play.
-    n = 1 if thorough or layout.n_states else RETURN_STEPS
-    returns = n_step_returns(rows, rewards, discount, n)
+    logged = len(rewards) if thorough else getattr(old.fits[0], "logged", None)
+    n = 1 if layout.n_states else RETURN_STEPS
+    returns = n_step_returns(rows, rewards, discount, n, logged or 0)
 
     rng = generator(functions.domain.seed, "replay", draft.version)
     rates = learning_rates(sum(samples) - sum(old.samples), discount, thorough)
@@ -80,7 +81,7 @@ def fitted_q_learning(
     ahead = gain * next_x[returns.last], bonus[returns.last] / size
     with one_torch_thread() as torch, torch.enable_grad():
         layers = _trained(torch, layers, [*columns, *ahead], batches, rates, bounds)
-    return (Stage((QValues(layers, gain, size),), widths, samples),)
+    return (Stage((QValues(layers, gain, size, logged),), widths, samples),)
 
 
 def learning_rates(new_samples: float, discount: float, thorough: bool) -> Array:
@@ -92,12 +93,15 @@ def learning_rates(new_samples: float, discount: float, thorough: bool) -> Array
     return np.linspace(LEARNING_RATE, 0, max(n_updates, to_settle), endpoint=False)
 
 
-def n_step_returns(rows: Transitions, rewards: Array, discount: float, n: int) -> Returns:
-    """A row follows the one before it if it starts where that one ended."""
+def n_step_returns(
+    rows: Transitions, rewards: Array, discount: float, n: int, logged: int = 0
+) -> Returns:
+    """A row follows the one before if it starts where that ended, and both come after `logged`."""
     assert rows.next_state is not None
     assert rows.continues is not None
     joins = (rows.next_state[:-1] == rows.played[1:]).reshape(len(rewards) - 1, rows.played[0].size)
     goes_on = np.append(joins.all(axis=1), False) & rows.continues
+    goes_on[:logged] = False
     total, last, weight = rewards.copy(), np.arange(len(rewards)), np.full(len(rewards), discount)
     for _ in range(n - 1):
         more = goes_on[last]

@@ -27,6 +27,7 @@ class QValues(Record):
     layers: tuple[Array, ...]  # a matrix and a bias each
     gain: float  # brings inputs to standard scores
     scale: float  # of the rewards, which it learnt at size 1
+    logged: int | None = None  # the server's rows up to the end of its last log
 
     def __call__(self, features: Array) -> Array:
         x = (self.gain * features[:, : len(self.layers[0])]).astype(np.float32)
