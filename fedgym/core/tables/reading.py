@@ -89,7 +89,10 @@ def _read_file(
         else:
             cells = _read_text(path, expected, header is not False, encoding)
     except UnicodeError as error:
-        text = f"{path} is not in the encoding {encoding} ({error}): save it as UTF-8"
+        text = (
+            f"{path} is not in the encoding {encoding} ({error}). Excel writes CSV in cp1252 or "
+            "the like, and Unicode text in utf-16: save it as UTF-8"
+        )
         raise TableError.of(Problem(text, "encoding", "cp1252")) from None
     except (ImportError, TableError):
         raise
