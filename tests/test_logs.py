@@ -1,6 +1,7 @@
 """Learning from logs, and judging a policy by one."""
 
 import collections
+import warnings
 
 import gymnasium as gym
 import minari
@@ -199,7 +200,7 @@ def test_an_observation_of_another_form_is_named_by_its_row(good, bad):
         Log([good, good, bad], [0] * 3, [1] * 3)
 
 
-def test_a_network_learns_the_best_values_from_a_log_and_not_the_old_policys():
+def test_a_network_learns_the_best_values_from_a_log_and_keeps_them(tmp_path):
     """Stop for ½, or go on to a choice of +1 and −1, which the log made by a coin."""
     start, fork = [0.0], [1.0]
     go_on, stop = (start, 0, 0, fork, False), (start, 1, 0.5, start, True)
@@ -209,8 +210,43 @@ def test_a_network_learns_the_best_values_from_a_log_and_not_the_old_policys():
     task = fedgym.Task(spaces.Box(0, 1, (1,)), spaces.Discrete(2))
     team = Federation(task, functions="neural", exploration="greedy", discount=0.9, seed=0)
     team.fit(Log(obs, actions, rewards, next_observations=ahead, terminated=ends))
-    values, _ = team.estimate(np.array([start, fork]))
-    assert values == pytest.approx(np.array([[0.9, 0.5], [1, -1]]), abs=0.02)
+    best = np.array([[0.9, 0.5], [1, -1]])
+    assert team.estimate(np.array([start, fork]))[0] == pytest.approx(best, abs=0.02)
+
+    team.save(tmp_path / "team")
+    team = fedgym.load(tmp_path / "team")
+    for _ in range(300):
+        team.observe(np.array(start), 1, 0.5, np.array(start), True, False)
+    team.exchange(0)
+    assert team.estimate(np.array([start, fork]))[0] == pytest.approx(best, abs=0.1)
+
+
+@pytest.mark.parametrize("personal", [False, True])
+def test_every_site_holds_the_settled_values_of_the_whole_log(personal):
+    """A chain with one reward, at its end: Q(s, on) = γ^(steps to go)."""
+    n, discount = 300, 0.995
+    states = np.tile(np.arange(n), 40)
+    ends, sites = states == n - 1, np.arange(len(states)) // (20 * n)
+    ahead = np.minimum(states + 1, n - 1)
+    log = Log(states, 0 * states, ends, next_observations=ahead, terminated=ends, sites=sites)
+    team = Federation(
+        fedgym.Task(spaces.Discrete(n), spaces.Discrete(2)), n_agents=2, functions="tabular",
+        exploration="greedy", discount=discount, ridge=1e-6, personal=personal,
+    ).fit(log)  # fmt: skip
+    for site in range(2):
+        values, _ = team.estimate(np.arange(n), agent=site)
+        assert values[:, 0] == pytest.approx(discount ** np.arange(n)[::-1], abs=0.01)
+    assert team.traffic.exchanges == 2
+
+
+def test_many_short_logs_do_not_stretch_the_period_of_fedlcbq():
+    problem = PartlyExpertLogs(0)
+    log, team = problem.log(1), FedLCBQ(problem.task, n_agents=1, penalty=0)
+    first = team.period
+    for start in range(0, 100 * HORIZON, HORIZON):
+        with warnings.catch_warnings(action="ignore"):
+            team.fit(log[start : start + HORIZON])
+    assert team.period == first
 
 
 def test_a_sync_of_fedlcbq_is_one_step_towards_the_periods_mean_target():
@@ -316,3 +352,61 @@ def test_a_name_is_not_guessed_for_an_agent_that_holds_data(cls, options):
         fedgym.evaluate(team, both)
     team.fit(log_where(1, 80, site=1))
     assert [member.predict(0)[0] for member in team] == [0, 1]
+
+
+def two_logs(first, second):
+    """One log of two sites, whose best arms are 0 and 1."""
+    frames = [log_where(best, 80, site).to_frame() for best, site in enumerate([first, second])]
+    return pd.concat(frames)
+
+
+@pytest.mark.parametrize("sites", [("01", "HQ"), ("1", "HQ"), ("west", "north"), (101, 102)])
+def test_a_site_is_known_again_alone_or_among_others_in_any_spelling(sites, tmp_path):
+    team = Federation(TWO_ARMS, n_agents=3, personal=True)
+    team.fit(Log.from_table(two_logs(*sites)))
+    names = list(team.site_names)
+    for best, site in enumerate(sites):
+        log_where(best, 80, site).to_frame().to_csv(tmp_path / "log.csv", index=False)
+        alone = Log.from_table(tmp_path / "log.csv")
+        assert fedgym.evaluate(team.fit(alone), alone, "ips").value == 1
+    assert team.site_names == names
+    assert team.fit(log_where(0, 80, "0")).site_names[:2] == names
+
+
+def test_a_new_site_does_not_move_a_known_one():
+    team = Federation(TWO_ARMS, n_agents=2, personal=True).fit(log_where(0, 80, "west"))
+    team.fit(Log.from_table(two_logs("west", "north")))
+    assert team.site_names == ["west", "north"]
+    assert [member.predict(0)[0] for member in team] == [0, 1]
+    with pytest.raises(ValueError, match="say whose rows"):
+        team.fit(log_where(1, 80))
+
+
+def test_a_recording_names_the_sites_as_its_team_does():
+    env = make("LinearBandit")
+    old = fedgym.record(RandomAgent(env, n_agents=2), env, 40, seed=0)
+    named = Log(old.observations, old.actions, old.rewards, sites=old.sites + 101)
+    team = Federation(env, n_agents=2, personal=True).fit(named)
+    assert fedgym.record(team, env, 4, seed=0).sites.tolist() == [101, 102] * 2
+    assert fedgym.record(team[1], env, 2, seed=0).sites.tolist() == [102] * 2
+
+
+def test_a_column_in_doubt_is_refused_and_a_bad_cell_is_named_by_its_own_row():
+    def rewards_of(cells):
+        return Log([0] * 3, [0] * 3, cells).rewards.tolist()
+
+    assert rewards_of(["0,5", "1,25", "2"]) == [0.5, 1.25, 2]
+    with pytest.raises(ValueError, match="row 2 "):
+        rewards_of(["0,5", "1,25", "n.a."])
+    with pytest.raises(ValueError, match=r"1,500"):
+        rewards_of(["500", "1,500", "2,250"])
+
+
+def test_nested_tuples_are_recorded_and_fitted():
+    lake = gym.make("FrozenLake-v1", max_episode_steps=5)
+    cell = spaces.Tuple([spaces.Discrete(4), spaces.Discrete(4)])
+    env = gym.wrappers.TransformObservation(
+        lake, lambda s: (divmod(int(s), 4), int(s) % 2), spaces.Tuple([cell, spaces.Discrete(2)])
+    )
+    log = fedgym.record(RandomAgent(env), env, 10, seed=0)
+    assert Federation(env, functions="tabular").fit(log).steps_taken == len(log)

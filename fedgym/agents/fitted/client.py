@@ -71,7 +71,7 @@ class Client:
     def exchange(self, logged: bool = False) -> None:
         """Upload all that is unsent and may leave, and download the new policy."""
         with one_thread():
-            if not self.outbox.seal(logged) and self.outbox.samples:
+            if not self.outbox.seal(logged) and self.outbox.samples and not self.outbox.sealed:
                 self.outbox.ask()
             self.deliver()
         self.spent, self.episodes = np.zeros(self.space.n_stages), 0

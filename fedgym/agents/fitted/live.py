@@ -1,6 +1,7 @@
 """Teams whose agents also learn from their own data between exchanges."""
 
 from abc import abstractmethod
+from collections.abc import Collection
 
 from fedgym.agents.fitted.data import Data
 from fedgym.agents.fitted.outbox import Outbox
@@ -79,8 +80,9 @@ class SharingTeam(LiveTeam):
                 self.unshared[index].add(episode)
                 self._share(index)
 
-    def _hand_in(self, index: int, last: bool) -> None:
-        self._end_episode(index)
+    def _hand_in(self, senders: Collection[int]) -> None:
+        for index in senders:
+            self._end_episode(index)
 
     def _count(self, *messages: Data | None) -> None:
         self.traffic.add(len(messages), sum(map(Sizes(self.space).of_data, messages)))

@@ -54,7 +54,7 @@ class Planner:
         """The policy for `memory`, which holds all that `last` was fitted to.
 
         Args:
-            thorough: Iterate until the values settle, since no later exchange will go on.
+            thorough: Iterate until the values settle, as at the end of a log.
         """
         return self.fitted(*self.draft(memory, last), memory, last, thorough)
 

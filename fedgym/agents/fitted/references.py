@@ -1,5 +1,6 @@
 """The two ends between which a cooperative algorithm lies: never sharing, and sharing all."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 from fedgym.agents.federation.link import Direct, Link
@@ -25,6 +26,10 @@ class OwnServers(Team):
 
     def _link(self, index: int) -> Link[Data, Policy]:
         return Direct(self.servers[index], index)
+
+    def _hand_in(self, senders: Collection[int]) -> None:
+        for index in senders:
+            self.clients[index].exchange(logged=True)
 
 
 class Independent(OwnServers):

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self, cast
@@ -159,30 +159,54 @@ class Team(Agent):
         batches = self.batches_of(log, self.n_agents)
         for index, batch in batches.items():
             self.clients[index].outbox.keep(batch)
-            self._hand_in(index, last=index == max(batches))
+            self.clients[index].joined = True
+        self._hand_in(batches)
         if waiting := sum(self.clients[index].outbox.samples for index in batches):
             warnings.warn(f"{waiting:,} rows are too few to be sent, and wait", stacklevel=2)
         return self
 
     def batches_of(self, log: "Log", n_agents: int) -> dict[int, Transitions]:
         from fedgym.agents.fitted.logged import batches_of  # these load pandas
-        from fedgym.core.logs.steps import go_by_numbers
+        from fedgym.core.logs.sites import names_after, new_sites
+        from fedgym.core.logs.steps import read_by
 
-        names = list(self.site_names)
+        log = read_by(self.task.schema, log)
+        names = names_after(log.sites, self.site_names, n_agents)
+        if self.has_own_models and n_agents > 1:
+            self._keep_sites_apart(log, new_sites(log.sites, self.site_names, n_agents))
         batches = batches_of(log, self.space, self.encoder, n_agents, names, self._reward_limits)
-        if self.has_own_models and not go_by_numbers(names, n_agents):
-            for index in range(len(self.site_names), len(names)):
-                if (own := self.clients[index].outbox).released or own.samples:
-                    raise ValueError(
-                        f"the site {names[index]!r} would go to agent {index}, which holds the "
-                        "data of a site with no name: give each site its agent's number"
-                    )
         self.site_names[:] = names
         return batches
 
-    def _hand_in(self, index: int, last: bool) -> None:
-        self.clients[index].joined = True
-        self.clients[index].exchange(logged=last or self.has_own_models)
+    def _keep_sites_apart(self, log: "Log", new: list[str | float]) -> None:
+        """Rows with a name and rows with none may not be guessed to be one site's."""
+        if log.sites is None and self.site_names:
+            raise ValueError(
+                f"the log has no sites, and the team has a model for each of {self.site_names}: "
+                "say whose rows they are"
+            )
+        for index, name in enumerate(new, len(self.site_names)):
+            if (own := self.clients[index].outbox).released or own.samples:
+                raise ValueError(
+                    f"the site {name!r} would go to agent {index}, which holds the data of a site "
+                    "with no name: give each site its agent's number"
+                )
+
+    def _hand_in(self, senders: Collection[int]) -> None:
+        """The server replies once every upload is in, so that each reply rests on the whole log."""
+        clients = {index: self.clients[index] for index in senders}
+        uploads = {
+            index: client.outbox.sealed[0]
+            for index, client in clients.items()
+            if client.deliver() and client.outbox.seal()
+        }
+        try:
+            for index, upload in uploads.items():
+                ends_log = self.has_own_models or index == max(uploads)
+                self.server.receive(index, replace(upload, logged=ends_log))
+        finally:  # the server knows what it has had, and a client takes back what it refuses
+            for client in clients.values():
+                client.exchange()
 
     def caution(self, cause: str | None) -> None:
         """Warn, if there is a cause and this team has not warned before."""

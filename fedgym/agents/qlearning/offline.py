@@ -65,30 +65,29 @@ class FedLCBQ(Agent):
 
     def fit(self, log: Log) -> Self:
         """Learn from each site's episodes in turn, with syncs in between. It returns the team."""
-        from fedgym.core.logs.steps import by_agent
+        from fedgym.core.logs.sites import names_after  # these load pandas
+        from fedgym.core.logs.steps import by_agent, read_by
 
-        logs = by_agent(log, self.encoder, self.n_agents, self.horizon, self.site_names)
+        log = read_by(self.task.schema, log)
+        names = names_after(log.sites, self.site_names, self.n_agents)
+        logs = by_agent(log, self.encoder, self.n_agents, self.horizon, names)
         if (lowest := min(own.reward.min() for own in logs.values())) < 0:
             raise ValueError(
                 f"FedLCBQ starts from Q = 0, so no reward may be negative, got {lowest:g}"
             )
+        self.site_names[:] = names
         episodes = {m: np.cumsum(own.step <= np.roll(own.step, 1)) - 1 for m, own in logs.items()}
-        done = 0
-        while done <= max(numbers[-1] for numbers in episodes.values()):
+        done, longest = 0, 1 + int(max(numbers[-1] for numbers in episodes.values()))
+        while length := min(self.period, longest - done):
             local = np.tile(self.q_values, (self.n_agents, 1, 1, 1))
             counts = np.zeros(local.shape)
             for m, own in logs.items():
-                self._learn(
-                    own,
-                    slice(*episodes[m].searchsorted([done, done + self.period])),
-                    local[m],
-                    counts[m],
-                )
+                rows = slice(*episodes[m].searchsorted([done, done + length]))
+                self._learn(own, rows, local[m], counts[m])
             self._sync(local, counts)
-            done, self.period = (
-                done + self.period,
-                math.floor((1 + 2 / self.horizon) * self.period + 1e-9),
-            )
+            done += length
+            # A period that the log cut short earns no longer one.
+            self.period = max(self.period, math.floor((1 + 2 / self.horizon) * length + 1e-9))
         self._warn_if_nothing_was_learnt(logs.values())
         return self
 

@@ -16,6 +16,7 @@ from fedgym.core.checks import LARGEST, Array, Unchecked
 from fedgym.core.tables.columns import numbers_in
 from fedgym.core.tables.reading import TableLike, find_column, fold, is_blank, read_table
 from fedgym.core.tables.schema import Schema
+from fedgym.core.tables.spellings import looks_like_number
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -79,8 +80,10 @@ class Log:
         }
         lengths = {name: n for name, column in columns.items() for n in _lengths(column)}
         if len(set(lengths.values())) > 1 or not lengths.get("rewards"):
+            hint = ". A tuple holds the parts of a Tuple space, so pass rows as a list"
             raise ValueError(
                 f"a log needs the same number of rows, above 0, in each part: {lengths}"
+                + (hint if isinstance(observations, tuple) else "")
             )
         vars(self).update(columns, schema=schema)
         if schema is not None:
@@ -234,12 +237,17 @@ def _stacked(name: str, rows: Unchecked) -> Unchecked:
 def _form(row: Unchecked) -> str:
     if isinstance(row, Mapping):
         return f"the keys {sorted(row, key=str)}"
-    return f"{len(row)} parts" if _has_parts(row) else f"shape {np.shape(row)}"
+    try:
+        return f"{len(row)} parts" if _has_parts(row) else f"shape {np.shape(row)}"
+    except ValueError:
+        return "lists of uneven lengths"
 
 
 def _has_parts(row: Unchecked) -> bool:
     """A tuple of plain numbers is a vector."""
-    return isinstance(row, tuple) and any(isinstance(p, Mapping) or np.ndim(p) for p in row)
+    return isinstance(row, tuple) and any(
+        isinstance(part, Mapping | tuple | list) or np.ndim(part) for part in row
+    )
 
 
 def _column(name: str, values: Unchecked) -> pd.Series:
@@ -259,11 +267,15 @@ def _numbers(name: str, values: Unchecked, low: float, high: float) -> Array | N
     if values is None:
         return None
     column = _column(name, values)
+    expected = "a finite number" if low < 0 else "above 0 and at most 1"
     try:
         numbers = numbers_in(name, column)
-    except ValueError:  # to find the row
-        numbers = pd.to_numeric(column, errors="coerce").to_numpy(float)
-    expected = "a finite number" if low < 0 else "above 0 and at most 1"
+    except ValueError:  # name the row, unless only the column as a whole is in doubt
+        texts = column.astype(str).str.strip().str.lower()
+        spelt = texts.map(looks_like_number) | texts.isin(["true", "false"])
+        huge = pd.to_numeric(texts, errors="coerce").abs() > LARGEST
+        check_rows(name, (spelt & ~huge).to_numpy(), column, expected)
+        raise
     check_rows(name, (low <= numbers) & (numbers <= high), column, expected)
     return numbers.copy()
 

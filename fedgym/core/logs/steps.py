@@ -1,6 +1,7 @@
 """A log as an agent reads it: checked against its task, encoded, and shared out among its sites."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium import spaces
 
 from fedgym.core.checks import Array, Unchecked
 from fedgym.core.logs.log import Log, check_rows, taken
+from fedgym.core.logs.sites import Name, owners
 from fedgym.core.observations import Encoder
 from fedgym.core.tables.columns import Categories, numbers_in
 from fedgym.core.tables.reading import fold
@@ -16,7 +18,6 @@ from fedgym.core.tables.schema import Schema
 
 
 class Steps(NamedTuple):
-    row: Array  # its place in the log
     x: Array
     action: Array  # from 0
     reward: Array
@@ -35,7 +36,6 @@ def rounds_of(log: Log, encoder: Encoder) -> Steps:
     if legal is not None:
         check_rows("actions", legal[np.arange(len(log)), actions], log.actions, "legal there")
     return Steps(
-        np.arange(len(log)),
         x,
         actions,
         log.rewards.copy(),
@@ -46,16 +46,20 @@ def rounds_of(log: Log, encoder: Encoder) -> Steps:
 
 
 def by_agent(
-    log: Log, encoder: Encoder, n_agents: int, horizon: float, names: list[str | float]
+    log: Log, encoder: Encoder, n_agents: int, horizon: float, names: Sequence[Name]
 ) -> dict[int, Steps]:
-    """The steps of each agent that has some.
+    """The steps of each agent that has some, site by site.
 
     Args:
         horizon: 1 for a bandit, and infinite where steps need not be counted.
-        names: The sites that the first agents stand for. New ones are added to it.
+        names: The sites that the first agents stand for, with the log's among them.
     """
     steps = rounds_of(log := read_by(encoder.task.schema, log), encoder)
-    sites, agents = _sites(log, n_agents, names)
+    sites = agents = np.zeros(len(log), np.int64)
+    if log.sites is not None and n_agents > 1:
+        sites = agents = owners(log.sites, names, n_agents)
+    elif log.sites is not None:  # a lone agent takes them all, and keeps their episodes apart
+        sites = Categories.of("site", log.sites).by_number().codes(log.sites)
     if horizon > 1:
         steps = _as_episodes(steps, log, encoder, sites, horizon)
     if sites.min() == sites.max():  # sharing out would only copy them
@@ -66,11 +70,6 @@ def by_agent(
         int(agent): Steps._make(None if column is None else column[rows] for column in steps)
         for agent, rows in zip(present, np.split(order, starts[1:]), strict=True)
     }
-
-
-def go_by_numbers(names: list[str | float], n_agents: int) -> bool:
-    """Whether each site is known by its agent's number, so that none had to be placed."""
-    return names == list(range(n_agents))
 
 
 def read_by(schema: Schema | None, log: Log) -> Log:
@@ -148,10 +147,7 @@ def _encoded(
             rows = np.column_stack(columns).reshape(
                 size, *(encoder.task.observation_space.shape or ())
             )
-        if isinstance(rows, np.ndarray) and isinstance(
-            encoder.task.observation_space, spaces.Tuple
-        ):
-            rows = tuple(rows.T)
+        rows = _in_parts(rows, encoder.task.observation_space)
         return rows, encoder.encode(rows, (size,), name)
 
     try:
@@ -167,6 +163,16 @@ def _encoded(
                 suspects, cause = first, narrower
         raise ValueError(f"row {suspects[0]} of the log is bad: {str(cause)[:500]}") from None
     return x, encoder.legal(observations, x, masks)
+
+
+def _in_parts(batch: Unchecked, space: spaces.Space) -> Unchecked:
+    """A log keeps a tuple of plain numbers as a vector, and only the space knows better."""
+    if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
+        return {k: _in_parts(v, space[k]) if k in space.spaces else v for k, v in batch.items()}
+    if isinstance(space, spaces.Tuple) and isinstance(batch, np.ndarray | tuple):
+        parts = tuple(batch.T) if isinstance(batch, np.ndarray) else batch
+        return tuple(map(_in_parts, parts, space)) if len(parts) == len(space) else parts
+    return batch
 
 
 def _in_order(rows: pd.DataFrame, size: int) -> pd.DataFrame:
@@ -196,26 +202,3 @@ def _actions(log: Log, encoder: Encoder) -> Array:
             )
     check_rows("actions", np.isin(numbers, np.arange(space.n)), log.actions, f"in {space}")
     return numbers.astype(np.int64)
-
-
-def _sites(log: Log, n_agents: int, names: list[str | float]) -> tuple[Array, Array]:
-    """Each row's site and agent. New names go to the next free agents, in sorted order."""
-    if log.sites is None:
-        return (none := np.zeros(len(log), np.int64)), none
-    sites = Categories.of("site", log.sites).by_number()
-    codes, known = sites.codes(log.sites), [fold(name) for name in names]
-    if n_agents == 1:
-        return codes, 0 * codes
-    new = [name for name in sites.values if fold(name) not in known]
-    # Once a number is a site's name, no number is taken for an agent's.
-    if new and set(sites.values) <= set(range(n_agents)) and all(isinstance(n, str) for n in names):
-        names += [] if names else range(n_agents)
-        return codes, np.array(sites.values)[codes]
-    if len(names) + len(new) > n_agents:
-        numbered = ", which go by their numbers" if go_by_numbers(names, n_agents) else ""
-        raise ValueError(
-            f"the sites {names + new} are more than the team's {n_agents} agents{numbered}"
-        )
-    names += new
-    places = {fold(name): place for place, name in enumerate(names)}
-    return codes, np.array([places[fold(name)] for name in sites.values])[codes]

@@ -18,7 +18,8 @@ from scipy.special import stdtrit
 from fedgym.core import checks
 from fedgym.core.checks import Array, Unchecked
 from fedgym.core.logs.log import Log
-from fedgym.core.logs.steps import Steps, by_agent, go_by_numbers, rounds_of
+from fedgym.core.logs.sites import new_sites, owners
+from fedgym.core.logs.steps import Steps, rounds_of
 from fedgym.core.observations import Encoder
 from fedgym.core.tables.schema import Schema
 from fedgym.core.task import Task
@@ -114,13 +115,13 @@ def _choices(agent: Unchecked, log: Log, encoder: Encoder, rows: Steps) -> Array
             raise ValueError(f"predict must give an action's number for each row, got {chosen}")
         return chosen - encoder.task.action_space.start
     values = team._values(getattr(agent, "index", None), rows.x, rows.step)
-    if team is agent and team.has_own_models and log.sites is not None:
-        names = list(team.site_names)
-        shares = by_agent(log, encoder, len(team), 1, names)
-        if names != team.site_names and (team.site_names or not go_by_numbers(names, len(team))):
-            raise ValueError(f"the team has no model known to be that of the site {names[-1]!r}")
-        for index, own in shares.items():
-            values[own.row] = team._values(index, own.x, own.step)
+    if team is agent and team.has_own_models and len(team) > 1 and log.sites is not None:
+        if new := new_sites(log.sites, team.site_names, len(team)):
+            raise ValueError(f"the team has no model known to be that of the site {new[0]!r}")
+        agents = owners(log.sites, team.site_names, len(team))
+        for index in np.unique(agents).tolist():
+            own = agents == index
+            values[own] = team._values(index, rows.x[own], rows.step[own])
     return np.where(True if rows.legal is None else rows.legal, values, -np.inf).argmax(axis=1)
 
 

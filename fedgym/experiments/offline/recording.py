@@ -3,6 +3,7 @@
 import copy
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fedgym.agents.base import Agent, Member
 from fedgym.core import checks
 from fedgym.core.checks import Array, Unchecked
 from fedgym.core.logs.log import Log
+from fedgym.core.logs.sites import Name, labels
 from fedgym.core.randomness import generator
 from fedgym.core.task import Task, longest_episode
 from fedgym.core.types import Observation
@@ -46,7 +48,7 @@ def record(
     rule = "round_robin" if schedule is None and seats.owners is None else schedule
     turns = Schedule(rule, len(members), checks.integer("episodes", episodes), seed, seats.owners)
     table: Unchecked = env
-    names = range(len(members)) if seats.owners is None else table.unwrapped.sites
+    names = _sites_of(members) if seats.owners is None else table.unwrapped.sites
     rng, columns = generator(seed, "record"), defaultdict(list)
     for index in turns.take(episodes).tolist():
         own, (obs, info) = seats.envs[index], seats.reset(index)
@@ -74,6 +76,14 @@ def record(
     filled = {k: v for k, v in columns.items() if all(each is not None for each in v)}
     schema = Task.from_env(seats.envs[0]).schema if seats.schema else None  # a wrapper may undo it
     return Log(**filled, schema=schema)
+
+
+def _sites_of(members: list[Unchecked]) -> Sequence[Name]:
+    """The members of one team are logged under the names by which it knows them."""
+    if not all(isinstance(each, Member) and each.team is members[0].team for each in members):
+        return range(len(members))
+    known = labels(members[0].team.site_names, len(members[0].team))
+    return [known[each.index] for each in members]
 
 
 def _chances(member: Unchecked, obs: Observation, mask: Array | None, step: int) -> Array | None:
