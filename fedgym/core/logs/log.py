@@ -156,6 +156,7 @@ class Log:
         site: Hashable | None = None,
         drop: Sequence[Hashable] = (),
         encoding: str = "utf-8-sig",
+        sheet: str | None = None,
     ) -> Self:
         """A bandit's log. The columns that are not named here are the observation.
 
@@ -167,8 +168,9 @@ class Log:
             site: The column of whose row it is; by default any that is so named.
             drop: Columns to leave out.
             encoding: Of a text file.
+            sheet: Of a workbook; by default the first that has the columns.
         """
-        table = read_table(data, [action, reward], encoding)
+        table = read_table(data, [action, reward], encoding, sheet=sheet)
         drop = [drop] if isinstance(drop, str) else drop
         roles = {"action": action, "reward": reward, "probability": probability, "site": site}
         named = {fold(name) for name in table} - {fold(name) for name in [*drop, *roles.values()]}
@@ -268,6 +270,7 @@ def _numbers(name: str, values: Unchecked, low: float, high: float) -> Array | N
         return None
     column = _column(name, values)
     expected = "a finite number" if low < 0 else "above 0 and at most 1"
+    check_rows(name, np.full(len(column), column.dtype.kind != "M"), column, expected)  # no dates
     try:
         numbers = numbers_in(name, column)
     except ValueError:  # name the row, unless only the column as a whole is in doubt

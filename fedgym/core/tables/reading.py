@@ -140,6 +140,9 @@ def _read_sheet(path: Path, expected: set[str], header: bool, sheet: str | None)
             listed = ", ".join(map(repr, book.sheet_names))
             text = f"cannot tell which of the sheets {listed} to read: keep one with a header"
             raise TableError.of(Problem(text, "sheet", (fitting or book.sheet_names)[-1]))
+        if most and header and len(fitting) > 1:
+            text = f"the sheets {fitting} all have the columns, and only one is read: join them"
+            warnings.warn(str(TableError.of(Problem(text, "sheet", fitting[0]))), stacklevel=5)
         return pd.read_excel(book, fitting[0], **options)[headers[fitting[0]][1] * header :]
 
 
