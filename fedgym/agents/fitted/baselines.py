@@ -123,6 +123,10 @@ class AsyncLinUCB(SharingTeam):
                     self._count(lacking)
                     self.lacks[other] = None
 
+    def _synchronise(self) -> None:
+        super()._synchronise()
+        self.lacks = [None] * self.n_agents
+
 
 class CoopLSVI(SharingTeam):
     """Dubey and Pentland 2021.

@@ -74,15 +74,22 @@ class SharingTeam(LiveTeam):
 
     def _end_episode(self, index: int) -> None:
         with one_thread():
-            episode = self.clients[index].outbox.unsent()
-            super()._end_episode(index)
-            if episode:
-                self.unshared[index].add(episode)
+            if self._learn_alone(index):
                 self._share(index)
 
     def _hand_in(self, senders: Collection[int]) -> None:
-        for index in senders:
-            self._end_episode(index)
+        with one_thread():
+            for index in senders:
+                self._learn_alone(index)
+            self._synchronise()
+
+    def _learn_alone(self, index: int) -> bool:
+        """Refit to an agent's latest steps, which stay unshared. Say whether it had any."""
+        episode = self.clients[index].outbox.unsent()
+        super()._end_episode(index)
+        if episode:
+            self.unshared[index].add(episode)
+        return bool(episode)
 
     def _count(self, *messages: Data | None) -> None:
         self.traffic.add(len(messages), sum(map(Sizes(self.space).of_data, messages)))
