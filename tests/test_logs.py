@@ -15,7 +15,16 @@ from sklearn.datasets import load_wine
 
 import fedgym
 from fedgym import Log
-from fedgym.agents import AsyncThompson, Federation, FedLCBQ, Independent, RandomAgent
+from fedgym.agents import (
+    AsyncLinUCB,
+    AsyncThompson,
+    CoopLSVI,
+    DisLinUCB,
+    Federation,
+    FedLCBQ,
+    Independent,
+    RandomAgent,
+)
 from fedgym.experiments.claims.logs import ACTIONS, HORIZON, STATES, PartlyExpertLogs
 
 WINES = make("DatasetBandit", data=load_wine(as_frame=True).frame, label="target")
@@ -120,7 +129,7 @@ def test_sites_that_are_named_by_numbers_keep_their_own_models():
         assert fedgym.evaluate(team, log[log.sites == site]).value > 0.85
 
     team = Federation(env.unwrapped.schema, n_agents=3).fit(log[log.sites == 1])
-    with pytest.raises(ValueError, match="more than the team's 3 agents"):
+    with pytest.raises(ValueError, match="count from 0"):
         team.fit(log[log.sites > 1])
 
 
@@ -410,3 +419,118 @@ def test_nested_tuples_are_recorded_and_fitted():
     )
     log = fedgym.record(RandomAgent(env), env, 10, seed=0)
     assert Federation(env, functions="tabular").fit(log).steps_taken == len(log)
+
+
+def clinics(sites, n=400):
+    """A table in which the label is the site's own, and a log of random play on it."""
+    rng = np.random.default_rng(0)
+    site, action = rng.choice(sites, n), rng.choice(["hi", "lo"], n)
+    best = np.where(site == "south", "hi", "lo")
+    table = pd.DataFrame({"weight": rng.normal(70, 10, n), "best": best, "site": site})
+    logged = table.assign(action=action, reward=1.0 * (action == best), probability=0.5)
+    return table, logged.drop(columns="best")
+
+
+SCHEMA = fedgym.Schema.from_table(
+    clinics(["south", "north"])[0], "best", site="site", reward_limits=(0, 1)
+)
+
+
+def table_env(*sites):
+    return make("DatasetBandit", data=clinics(sites)[0], label="best", site="site")
+
+
+def test_a_tables_sites_are_played_by_their_own_models():
+    env = table_env("north", "south")
+    team = Federation(SCHEMA, n_agents=2, personal=True, seed=0)
+    team.fit(Log.from_table(clinics(["south"])[1]))
+    result = fedgym.run(team, env, episodes=300, seed=0, eval_every=300)
+    assert team.site_names == ["south", "north"]
+    assert result.evaluations["return"].iloc[-1] == 1
+    assert result.returns[150:].mean() > 0.95
+    log = fedgym.record(team, env, 100, seed=0)
+    assert log.rewards.mean() > 0.95
+    assert ((log.sites == "south") == (log.actions == SCHEMA.labels.index("hi"))).mean() > 0.95
+    with pytest.warns(UserWarning, match="site 'east', which is played with that of 'north'"):
+        fedgym.record(team, table_env("east", "south"), 4, seed=0)
+
+
+def test_one_teams_recording_judges_another_whose_sites_are_in_another_order():
+    south, both = (Log.from_table(clinics(each)[1]) for each in (["south"], ["south", "north"]))
+    old, new = (
+        Federation(SCHEMA, n_agents=2, personal=True, exploration="inverse_gap", seed=0)
+        for _ in range(2)
+    )
+    old.fit(south).fit(both), new.fit(both)
+    envs = [
+        make("DatasetBandit", data=clinics([name])[0], schema=SCHEMA) for name in old.site_names
+    ]
+    log = fedgym.record(old, envs, 600, seed=0)
+    assert old.site_names == new.site_names[::-1]
+    assert fedgym.evaluate(new, log).value == pytest.approx(1, abs=0.05)
+
+
+def test_sites_that_read_as_one_number_are_refused_and_long_ids_are_kept_apart():
+    team = Federation(TWO_ARMS, n_agents=2, personal=True)
+    with pytest.raises(ValueError, match="same number"):
+        team.fit(Log.from_table(two_logs("1.1", "1.10")))
+    ids = ["1" * 22 + last for last in "12"]
+    assert team.fit(Log.from_table(two_logs(*ids))).site_names == ids
+    assert [member.predict(0)[0] for member in team] == [0, 1]
+
+
+def test_privacy_knows_a_row_again_however_it_is_dealt_to_sites():
+    logged = clinics([f"site {m}" for m in range(16)], 1600)[1]
+    for again in (logged, logged[:600].drop(columns="site"), logged[logged["site"] == "site 3"]):
+        team = Federation(SCHEMA, n_agents=16, privacy=fedgym.Privacy(4), seed=0)
+        with warnings.catch_warnings(action="ignore"):
+            team.fit(Log.from_table(logged[:600] if again is logged else logged))
+        with pytest.raises(ValueError, match="only once"):
+            team.fit(Log.from_table(again))
+
+
+@pytest.mark.parametrize("cls", [CoopLSVI, DisLinUCB, AsyncLinUCB])
+def test_a_baseline_shares_a_log_whatever_its_trigger_says(cls):
+    env = make("LinearBandit")
+    log = fedgym.record(RandomAgent(env, n_agents=2), env, 40, seed=0)
+    team, alone = cls(env, n_agents=2, ridge=1).fit(log), cls(env, ridge=1).fit(log)
+    assert team.traffic.exchanges == 2
+    for site in range(2):
+        own = team.estimate(log.observations, agent=site)
+        np.testing.assert_allclose(own, alone.estimate(log.observations), atol=1e-9)
+
+
+def test_a_workbook_with_a_sheet_for_each_site_is_not_cut_short_with_no_word(tmp_path):
+    logged = clinics(["north", "south"])[1]
+    with pd.ExcelWriter(path := tmp_path / "log.xlsx") as book:
+        for site, own in logged.groupby("site"):
+            own.to_excel(book, sheet_name=site, index=False)
+    with pytest.warns(UserWarning, match="only one is read"):
+        Log.from_table(path)
+    assert len(Log.from_table(path, sheet="South")) == (logged["site"] == "south").sum()
+    with pytest.raises(ValueError, match="row 0 "):
+        Log.from_table(logged.assign(reward=pd.Timestamp("2020-01-01")))
+
+
+def test_a_connected_site_refuses_other_sites_rows_where_each_has_a_model(deployment, tmp_path):
+    SCHEMA.save(tmp_path / "schema.json")
+    deployment.file.write_text('agent = "Federation"\nschema = "schema.json"\npersonal = true')
+    with deployment.start().connect("north") as site:
+        with pytest.raises(ValueError, match="several sites"):
+            site.fit(Log.from_table(clinics(["north", "south"])[1]))
+        site.fit(Log.from_table(clinics(["north"])[1]))
+
+
+def test_a_private_site_does_not_report_its_own_decisions_again(deployment, tmp_path):
+    SCHEMA.save(tmp_path / "schema.json")
+    deployment.file.write_text(
+        'agent = "Federation"\nschema = "schema.json"\n[privacy]\nepsilon = 4'
+    )
+    table, logged = clinics(["north"], 100)
+    with deployment.start().connect("north", state=tmp_path / "north") as site:
+        with pytest.warns(UserWarning, match="5 rows are too few"):
+            site.fit(Log.from_table(logged[:5]))
+        for _, row in table[5:].iterrows():
+            site.reward(site.decide(row).id, 1)
+        with pytest.raises(ValueError, match="only once"):
+            site.fit(site.log())

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from fedgym.agents.base import Agent, Step
 from fedgym.agents.federation.privacy import Privacy, system_noise
+from fedgym.agents.fitted.gates import warn_of_waiting
 from fedgym.agents.fitted.protection import Protection
 from fedgym.core import checks
 from fedgym.core.checks import Array
@@ -197,13 +198,26 @@ class RemoteAgent(Agent):
 
     def fit(self, log: Log) -> Self:
         """Learn from a log of this site's rows, in one exchange. It returns itself."""
-        (batch,) = self.algorithm.batches_of(log, 1).values()
+        from fedgym.core.logs.steps import read_by, site_codes  # which loads pandas
+
+        algorithm, log = self.algorithm, read_by(self.task.schema, log)
+        if algorithm.has_own_models and site_codes(log).any():
+            raise ValueError(
+                "the log has several sites, and the server keeps a model for each: fit only the "
+                f"rows of {self.site!r} here"
+            )
+        with self._while_open():
+            reported = algorithm.protection.privacy and self.decisions.rewarded()
+        if reported:
+            algorithm.note_reported(self.log())
+        (batch,) = algorithm.batches_of(log, 1).values()
         with self._while_open():
             self.journal.append("waiting", batch)
             self.outbox.keep(batch)
             self.client.exchange(logged=True)
             if not self.background:
                 self.courier.wait()
+            warn_of_waiting(self.outbox.samples)
         return self
 
     def log(self) -> Log:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.core import RenderFrame
 
 from fedgym.core import checks
@@ -25,6 +26,7 @@ class Table(Protocol):
     """An env whose rounds are rows, which may belong to sites."""
 
     site_of_row: Array | None
+    sites: list[str | float]
     schema: "Schema"
 
     def read_by(self, schema: "Schema") -> gym.Env: ...
@@ -36,22 +38,33 @@ class Seats:
     """An env per agent, from one env, a factory, or a sequence of envs.
 
     One env is shared, or copied if the agents play `together`. A table with sites is split, so
-    that each agent sees its own rows; `owners` then holds the agent of every row. Tables are
-    read by the agents' `schema`, or else by that of the first.
+    that each agent sees its own rows; `owners` then holds the agent of every row, and `sites` the
+    site of every agent. The first agents keep the sites that `names` give them. Tables are read by
+    the agents' `schema`, or else by that of the first.
     """
 
     def __init__(
-        self, env: EnvLike, n_agents: int, together: bool = False, schema: "Schema | None" = None
+        self,
+        env: EnvLike,
+        n_agents: int,
+        together: bool = False,
+        schema: "Schema | None" = None,
+        names: Sequence[str | float] = (),
     ) -> None:
         n_agents = checks.integer("n_agents", n_agents)
         self.owners: Array | None = None
+        self.sites: list[str | float] = []
         envs: list[checks.Unchecked]
         if isinstance(env, gym.Env):
             env = read_by(schema, env)
             table = env.unwrapped
             if n_agents > 1 and isinstance(table, Table) and table.site_of_row is not None:
-                self.owners = table.site_of_row
-                envs = [_rewrapped(env, site) for site in table.split_by_site(n_agents)]
+                from fedgym.core.logs.sites import seating  # which loads pandas
+
+                parts, order = table.split_by_site(n_agents), seating(table.sites, names)
+                self.owners = np.argsort(order)[table.site_of_row]
+                self.sites = [table.sites[place] for place in order]
+                envs = [_rewrapped(env, parts[place]) for place in order]
             else:
                 envs = [env] * n_agents
         elif callable(env):

@@ -106,10 +106,22 @@ class Federation(Team):
 
     def batches_of(self, log: Log, n_agents: int) -> dict[int, Transitions]:
         batches = super().batches_of(log, n_agents)
-        self.first_pass_over(
-            [np.column_stack([b.played, b.action, b.reward]) for b in batches.values()]
-        )
+        if self.protection.privacy:
+            self.first_pass_over(self._tables_in(log))
         return batches
+
+    def note_reported(self, log: Log) -> None:
+        """These rows have been reported by another way than `fit`, which must now refuse them."""
+        self._remember([stretches_of(rows) for rows in self._tables_in(log)])
+
+    def _tables_in(self, log: Log) -> list[Array]:
+        """The whole log and each site's part, since either may come again without the other."""
+        from fedgym.core.logs.steps import rounds_of, site_codes  # which loads pandas
+
+        steps, sites = rounds_of(log, self.encoder), site_codes(log)
+        rows = np.column_stack([steps.x, steps.action, steps.reward])
+        parts = np.split(rows[sites.argsort(kind="stable")], np.bincount(sites).cumsum()[:-1])
+        return [rows, *parts] if len(parts) > 1 else [rows]
 
     def first_pass_over(self, tables: Sequence[Array]) -> None:
         """Privacy holds for a row that is released once."""
@@ -117,7 +129,10 @@ class Federation(Team):
             marks = [stretches_of(rows) for rows in tables]
             if np.isin(np.concatenate(marks), np.array(self.tables_seen, np.uint64)).any():
                 raise ValueError("with privacy a row may be used only once, and some of these were")
-            self.tables_seen += [mark for own in marks for mark in own[::16].tolist()]
+            self._remember(marks)
+
+    def _remember(self, marks: Sequence[Array]) -> None:
+        self.tables_seen += [mark for own in marks for mark in own[::16].tolist()]
 
     @property
     def _reward_limits(self) -> tuple[float, float] | None:

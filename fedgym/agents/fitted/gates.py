@@ -173,3 +173,9 @@ def _stands_out(values: Array) -> Array:
         return np.zeros(values.shape, bool)
     differs = values != np.median(values[:3], axis=0)
     return cast(Array, differs & (differs.sum(axis=0) == 1))
+
+
+def warn_of_waiting(rows: int) -> None:
+    """What a gate has held back of a log."""
+    if rows:
+        warnings.warn(f"{rows:,} rows are too few to be sent, and wait", stacklevel=3)

@@ -15,6 +15,7 @@ from fedgym.agents.exploration.base import chances, exploited
 from fedgym.agents.federation.link import Counted, Link
 from fedgym.agents.fitted.client import Client
 from fedgym.agents.fitted.data import Data, Transitions
+from fedgym.agents.fitted.gates import warn_of_waiting
 from fedgym.agents.fitted.planner import Planner
 from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.scores import Scores
@@ -161,8 +162,7 @@ class Team(Agent):
             self.clients[index].outbox.keep(batch)
             self.clients[index].joined = True
         self._hand_in(batches)
-        if waiting := sum(self.clients[index].outbox.samples for index in batches):
-            warnings.warn(f"{waiting:,} rows are too few to be sent, and wait", stacklevel=2)
+        warn_of_waiting(sum(self.clients[index].outbox.samples for index in batches))
         return self
 
     def batches_of(self, log: "Log", n_agents: int) -> dict[int, Transitions]:

@@ -1,8 +1,9 @@
-"""Which agent of a team stands for each site of a log.
+"""Which agent of a team stands for each site of a log or a table.
 
 `names` are the sites that the team's first agents already stand for.
 """
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,9 +18,9 @@ Name = str | float
 
 def new_sites(sites: Array | None, names: Sequence[Name], n_agents: int) -> list[Name]:
     """Those that no agent stands for yet, in sorted order."""
-    if sites is None or n_agents == 1 or _are_agents(sites, names, n_agents):
+    if sites is None or n_agents == 1:
         return []
-    unknown = sites[_places(sites, names) < 0]
+    unknown = sites[_agents(sites, names, n_agents) < 0]
     return list(Categories.of("site", unknown).by_number().values) if len(unknown) else []
 
 
@@ -28,32 +29,58 @@ def names_after(sites: Array | None, names: Sequence[Name], n_agents: int) -> li
     numbers: list[Name] = list(range(n_agents))
     if sites is not None and n_agents > 1 and not names and _are_agents(sites, names, n_agents):
         return numbers
-    grown = [*names, *new_sites(sites, names, n_agents)]
-    if len(grown) > n_agents > 1:
-        numbered = ", which go by their numbers" if names == numbers else ""
-        raise ValueError(f"the sites {grown} are more than the team's {n_agents} agents{numbered}")
+    new = new_sites(sites, names, n_agents)
+    if new and names == numbers:
+        raise ValueError(
+            f"the site {new[0]!r} has no agent, since earlier sites were taken for the agents' "
+            f"numbers, 0 to {n_agents - 1}: count from 0, or call the sites 'site 1' and so on"
+        )
+    if len(grown := [*names, *new]) > n_agents > 1:
+        raise ValueError(f"the sites {grown} are more than the team's {n_agents} agents")
     return grown
 
 
 def owners(sites: Array, names: Sequence[Name], n_agents: int) -> Array:
     """Each row's agent, where `names` hold all the new sites."""
-    return _places(sites, range(n_agents) if _are_agents(sites, names, n_agents) else names)
+    agents = _agents(sites, names, n_agents)
+    if agents.min() < 0:
+        raise ValueError(f"no agent is left for the site {sites[agents.argmin()]!r}")
+    return agents
 
 
 def labels(names: Sequence[Name], n_agents: int) -> list[Name]:
     """What a log must call each agent, for its rows to come back to it."""
-    if _takes_numbers(names):
+    if not names:
         return list(range(n_agents))
     return [*names, *(f"agent_{index}" for index in range(len(names), n_agents))]
 
 
-def _takes_numbers(names: Sequence[Name]) -> bool:
-    """Once a number is a site's name, no number is taken for an agent's."""
-    return all(isinstance(_key(name), str) for name in names)
+def seating(sites: Sequence[Name], names: Sequence[Name]) -> list[int]:
+    """Which of a table's sites each agent plays: its own, or else the next that is nobody's."""
+    order = list(range(len(sites)))
+    if not names or list(names) == list(sites):
+        return order
+    own = _places(np.array(names, object), sites).tolist() + [-1] * (len(sites) - len(names))
+    free = (place for place in order if place not in own)
+    order = [next(free) if place < 0 else place for place in own]
+    if (stranger := [*own, -1].index(-1)) < len(names):
+        warnings.warn(
+            f"the team has no model for the site {sites[order[stranger]]!r}, which is played "
+            f"with that of {names[stranger]!r}",
+            stacklevel=4,
+        )
+    return order
+
+
+def _agents(sites: Array, names: Sequence[Name], n_agents: int) -> Array:
+    numbered = _are_agents(sites, names, n_agents)
+    return _places(sites, range(n_agents) if numbered else names and labels(names, n_agents))
 
 
 def _are_agents(sites: Array, names: Sequence[Name], n_agents: int) -> bool:
-    return _takes_numbers(names) and bool((_places(sites, range(n_agents)) >= 0).all())
+    """Once a number is a site's name, no number is taken for an agent's."""
+    all_words = all(isinstance(_key(name), str) for name in names)
+    return all_words and bool((_places(sites, range(n_agents)) >= 0).all())
 
 
 def _places(sites: Array, names: Sequence[Name]) -> Array:
@@ -62,9 +89,17 @@ def _places(sites: Array, names: Sequence[Name]) -> Array:
     by_value = {_key(name): place for place, name in enumerate(names)}
     codes, distinct = pd.factorize(sites)
     found = [by_spelling.get(fold(each), by_value.get(_key(each), -1)) for each in distinct]
+    spellings: dict[tuple[int, Name], object] = {}
+    for place, each in zip(found, distinct, strict=True):
+        if fold(first := spellings.setdefault((place, _key(each)), each)) != fold(each):
+            raise ValueError(
+                f"the sites {first!r} and {each!r} are the same number, and may be one site or "
+                "two: spell them alike, or put a letter before each"
+            )
     return np.array(found)[codes]
 
 
 def _key(name: object) -> Name:
+    """A number too long for a float to hold exactly is a word."""
     number = pd.to_numeric(str(name).strip(), errors="coerce")
-    return number if np.isfinite(number) else fold(name)
+    return number if abs(number) < 2**53 else fold(name)

@@ -55,11 +55,10 @@ def by_agent(
         names: The sites that the first agents stand for, with the log's among them.
     """
     steps = rounds_of(log := read_by(encoder.task.schema, log), encoder)
-    sites = agents = np.zeros(len(log), np.int64)
     if log.sites is not None and n_agents > 1:
         sites = agents = owners(log.sites, names, n_agents)
-    elif log.sites is not None:  # a lone agent takes them all, and keeps their episodes apart
-        sites = Categories.of("site", log.sites).by_number().codes(log.sites)
+    else:  # one agent takes them all, and keeps their episodes apart
+        sites, agents = site_codes(log), np.zeros(len(log), np.int64)
     if horizon > 1:
         steps = _as_episodes(steps, log, encoder, sites, horizon)
     if sites.min() == sites.max():  # sharing out would only copy them
@@ -70,6 +69,13 @@ def by_agent(
         int(agent): Steps._make(None if column is None else column[rows] for column in steps)
         for agent, rows in zip(present, np.split(order, starts[1:]), strict=True)
     }
+
+
+def site_codes(log: Log) -> Array:
+    """Each row's site, counted from 0 in sorted order."""
+    if log.sites is None:
+        return np.zeros(len(log), np.int64)
+    return Categories.of("site", log.sites).by_number().codes(log.sites)
 
 
 def read_by(schema: Schema | None, log: Log) -> Log:

@@ -171,7 +171,7 @@ class Categories:
         if as_written:
             return cls(name, count, tuple(sorted(set(spelt))), as_written)
         numbers = pd.to_numeric(spelt, errors="coerce")
-        if np.isfinite(numbers).all():
+        if numbers.dtype.kind == "i" or (abs(numbers) < 2**53).all():  # longer ids would blur
             whole = (numbers % 1 == 0).all()
             return cls(
                 name, count, tuple(np.unique(numbers.astype(int) if whole else numbers).tolist())

@@ -16,7 +16,7 @@ from fedgym.core.randomness import generator
 from fedgym.core.task import Task, longest_episode
 from fedgym.core.types import Observation
 from fedgym.experiments.running.evaluation import MAX_STEPS
-from fedgym.experiments.running.roster import AgentLike, whole
+from fedgym.experiments.running.roster import AgentLike, sites_of_models, whole
 from fedgym.wrappers.schedules import Schedule, ScheduleLike
 from fedgym.wrappers.seats import EnvLike, Seats
 
@@ -43,12 +43,11 @@ def record(
     team: Unchecked = whole(agent)
     members = list(team) if isinstance(team, Agent | list | tuple) else [team]
     task = getattr(getattr(members[0], "team", None), "task", None)
-    seats = Seats(env, len(members), schema=task and task.schema)
+    seats = Seats(env, len(members), schema=task and task.schema, names=sites_of_models(team))
     seats.seed(seed)
     rule = "round_robin" if schedule is None and seats.owners is None else schedule
     turns = Schedule(rule, len(members), checks.integer("episodes", episodes), seed, seats.owners)
-    table: Unchecked = env
-    names = _sites_of(members) if seats.owners is None else table.unwrapped.sites
+    names = seats.sites or _sites_of(members)
     rng, columns = generator(seed, "record"), defaultdict(list)
     for index in turns.take(episodes).tolist():
         own, (obs, info) = seats.envs[index], seats.reset(index)

@@ -17,9 +17,10 @@ from fedgym.core.threads import one_thread, one_torch_thread
 from fedgym.core.types import Info, Observation
 from fedgym.envs.base import BatchEnv, bare
 from fedgym.experiments.running.aside import Aside
-from fedgym.experiments.running.roster import AgentLike, whole
+from fedgym.experiments.running.roster import AgentLike, sites_of_models, whole
 from fedgym.experiments.running.sb3 import is_sb3
 from fedgym.experiments.running.views import view
+from fedgym.wrappers.seats import Seats, Table
 
 MAX_STEPS = 1000  # of an episode, in an env that has no limit of its own
 ROUNDS = 100  # of a bandit, for each episode asked for
@@ -32,7 +33,8 @@ def greedy_return(
 ) -> float:
     """The mean return of `agent.predict`, or NaN if it has none. The agent does not change.
 
-    Agents with no shared model score the mean of their own, and `RandomAgent` plays at random.
+    Agents with no shared model score the mean of their own, each on its own site's rows of a table.
+    `RandomAgent` plays at random.
 
     Args:
         env: One that training does not use, since it is reset and stepped, or one per agent.
@@ -42,6 +44,9 @@ def greedy_return(
     """
     episodes, seed = checks.integer("episodes", episodes), child_seed(seed, "evaluation")
     models, envs = _models(whole(agent)), [env] if isinstance(env, gym.Env) else list(env)
+    table = envs[0].unwrapped
+    if len(envs) == 1 and isinstance(table, Table) and len(table.sites) == len(models) > 1:
+        envs = Seats(envs[0], len(models), names=sites_of_models(whole(agent))).envs
     pairs = range(max(len(models), len(envs)))
     with Aside(), one_thread():
         scores = [

@@ -95,3 +95,8 @@ def _acts_itself(team: AgentLike) -> bool:
             stacklevel=4,
         )
     return len(team) == 1
+
+
+def sites_of_models(team: AgentLike) -> list[str | float]:
+    """The team's own list of the sites that its first agents' models belong to, if they do."""
+    return team.site_names if isinstance(team, Agent) and team.has_own_models else []

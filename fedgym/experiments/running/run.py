@@ -21,7 +21,7 @@ from fedgym.experiments.running.ledger import Ledger, Watcher
 from fedgym.experiments.running.passes import refuse_second_pass
 from fedgym.experiments.running.progress import Callback, Progress
 from fedgym.experiments.running.result import Result
-from fedgym.experiments.running.roster import AgentLike, Roster, alike, whole
+from fedgym.experiments.running.roster import AgentLike, Roster, alike, sites_of_models, whole
 from fedgym.experiments.running.sb3 import is_sb3, run_sb3
 from fedgym.experiments.running.stepping import play_by_steps, play_together
 from fedgym.wrappers.schedules import Schedule, ScheduleLike
@@ -89,7 +89,8 @@ def run(
     with contextlib.nullcontext() if network is None else _over(network, agent, seed) as transit:
         roster = Roster(agent)
         together = schedule is None and getattr(roster.team, "steps_together", False)
-        seats = Seats(env, len(roster.members), together, roster.schema)
+        names = sites_of_models(roster.team)
+        seats = Seats(env, len(roster.members), together, roster.schema, names)
         seats.seed(seed)
         expected = episodes or _episodes_in(steps, seats)
         turns = Schedule(schedule, len(seats.envs), expected, seed, seats.owners)
@@ -101,6 +102,7 @@ def run(
         plans = Plans(roster)
         if episodes and steps is None:
             plans.check(episodes)
+        names += seats.sites[len(names) :]
         with open_ledger(seats) as ledger, one_thread():
             _play(roster, seats, turns, ledger, transit, together)
     if not ledger.stopped:  # how many episodes the steps hold is known only now
