@@ -1,7 +1,5 @@
 """Recursive least squares: a large bandit model takes in new rows at D² each, and not D³."""
 
-import functools
-
 import numpy as np
 from scipy.linalg import lapack
 
@@ -9,7 +7,7 @@ from fedgym.agents.fitted.data import Data, Transitions
 from fedgym.agents.fitted.policy import Policy, Stage
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.base import Fit, Model
-from fedgym.agents.functions.least_squares import LARGE, Ellipsoid, Weights
+from fedgym.agents.functions.least_squares import LARGE, Ellipsoid, Weights, identity
 from fedgym.agents.functions.shrunk import Shrunk
 from fedgym.core.checks import Array
 
@@ -17,8 +15,6 @@ FEW_ROWS = (
     1 / 8
 )  # for each parameter: with more, or a model that is not large, a new fit is quicker
 MOST_LEVERAGE = 300  # a row with a greater width² would cost the subtraction too many digits
-
-_identity = functools.lru_cache(16)(np.identity)
 
 
 def updated(space: FunctionSpace, stage: Stage, fresh: Data | None, draft: Policy) -> Stage:
@@ -58,7 +54,7 @@ def _taken_in(fit: Fit, width: Model, x: Array, rewards: Array) -> tuple[Weights
     if len(width.moves) + len(x) > x.shape[1]:
         return None
     gains, at_base = width.times(x)
-    factor, failed = lapack.dpotrf(gains.dot(x.T) + _identity(len(x)), lower=True)
+    factor, failed = lapack.dpotrf(gains.dot(x.T) + identity(len(x)), lower=True)
     if failed or max(np.vecdot(at_base, x).tolist()) > MOST_LEVERAGE:
         return None
     unmixed = np.concatenate([gains, (rewards - fit(x))[:, None]], axis=1)

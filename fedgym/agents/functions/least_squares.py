@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import bandwidth, blas, lapack
@@ -23,6 +23,8 @@ from fedgym.core.codec import stored_as
 
 FEW_PARAMETERS = 150
 LARGE = 100  # features, from which products cost more than the calls to make them
+
+identity = lru_cache(16)(np.identity)
 
 
 @stored_as("Weights")
@@ -49,7 +51,9 @@ class Ellipsoid(Record):
         matrix.ravel()[:: len(gram) + 1] += ridge
         factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         if not failed:  # transposed, it is in row order, which small products take quickest
-            return cls(_inverted(factor).T)
+            found = cls(_inverted(factor).T)
+            vars(found)["is_triangular"] = True  # which need not be looked for
+            return found
         # Beside huge, nearly collinear features, rounding swallows the ridge.
         scale = np.sqrt(np.broadcast_to(ridge, len(gram)))[:, None]
         spectrum, basis = np.linalg.eigh(gram / scale / scale.T)
@@ -122,11 +126,11 @@ def times_triangle(rows: Array, upper: Array, turned: bool = False) -> Array:
 
 
 def _inverted(lower: Array) -> Array:
-    """A triangle's inverse, in its place. By halves it takes a third of LAPACK's own time."""
+    """A triangle's inverse, which may overwrite it. By halves it takes a third of LAPACK's own time."""
     if (half := len(lower) // 2) < 48:
-        lower[:] = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
-        return lower
-    top, bottom = _inverted(lower[:half, :half]), _inverted(lower[half:, half:])
+        return blas.dtrsm(1.0, lower, identity(len(lower)).T, side=1, lower=True)
+    lower[:half, :half] = top = _inverted(lower[:half, :half])
+    lower[half:, half:] = bottom = _inverted(lower[half:, half:])
     corner = blas.dtrmm(-1.0, bottom, lower[half:, :half], lower=True)
     lower[half:, :half] = blas.dtrmm(1.0, top, corner, side=1, lower=True, overwrite_b=True)
     return lower
@@ -140,7 +144,8 @@ def _lengths(rows: Array) -> Array:
 
 def gram_of(features: Array, counts: Array) -> Array:
     weighted = features * np.sqrt(counts)[:, None] if np.count_nonzero(counts != 1) else features
-    return weighted.T.dot(weighted)
+    # NumPy has a shortcut for an array times its own transpose, which is slower for few rows.
+    return weighted.T.dot(weighted.copy() if len(weighted) < 32 else weighted)
 
 
 def default_alpha(domain: Domain, n_features: int) -> float:
