@@ -126,7 +126,7 @@ def times_triangle(rows: Array, upper: Array, turned: bool = False) -> Array:
 
 
 def _inverted(lower: Array) -> Array:
-    """A triangle's inverse, which may overwrite it. By halves it takes a third of LAPACK's own time."""
+    """The inverse of a triangle, which it may overwrite. By halves is three times as quick."""
     if (half := len(lower) // 2) < 48:
         return blas.dtrsm(1.0, lower, identity(len(lower)).T, side=1, lower=True)
     lower[:half, :half] = top = _inverted(lower[:half, :half])

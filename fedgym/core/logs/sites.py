@@ -57,24 +57,28 @@ def labels(names: Sequence[Name], n_agents: int) -> list[Name]:
 
 def seating(sites: Sequence[Name], names: Sequence[Name]) -> list[int]:
     """Which of a table's sites each agent plays: its own, or else the next that is nobody's."""
-    order = list(range(len(sites)))
+    agents = range(len(sites))
     if not names or list(names) == list(sites):
-        return order
-    own = _places(np.array(names, object), sites).tolist() + [-1] * (len(sites) - len(names))
-    free = (place for place in order if place not in own)
-    order = [next(free) if place < 0 else place for place in own]
-    if (stranger := [*own, -1].index(-1)) < len(names):
+        return list(agents)
+    places = _places(np.array(names, object), sites).tolist()
+    claims = {place: agent for agent, place in enumerate(places) if place >= 0}
+    own = {agent: place for place, agent in claims.items()}
+    free = (place for place in agents if place not in claims)
+    order = [own[agent] if agent in own else next(free) for agent in agents]
+    if moved := [agent for agent in range(len(names)) if agent not in own]:
         warnings.warn(
-            f"the team has no model for the site {sites[order[stranger]]!r}, which is played "
-            f"with that of {names[stranger]!r}",
+            f"the team has no model for the site {sites[order[moved[0]]]!r}, which is played "
+            f"with that of {names[moved[0]]!r}",
             stacklevel=4,
         )
     return order
 
 
 def _agents(sites: Array, names: Sequence[Name], n_agents: int) -> Array:
-    numbered = _are_agents(sites, names, n_agents)
-    return _places(sites, range(n_agents) if numbered else names and labels(names, n_agents))
+    """The agent of each, or −1 for a new site."""
+    if _are_agents(sites, names, n_agents):
+        return _places(sites, range(n_agents))
+    return _places(sites, labels(names, n_agents) if names else [])
 
 
 def _are_agents(sites: Array, names: Sequence[Name], n_agents: int) -> bool:

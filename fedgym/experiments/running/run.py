@@ -102,7 +102,7 @@ def run(
         plans = Plans(roster)
         if episodes and steps is None:
             plans.check(episodes)
-        names += seats.sites[len(names) :]
+        names += seats.sites[len(names) :]  # the team now knows whose its other models are
         with open_ledger(seats) as ledger, one_thread():
             _play(roster, seats, turns, ledger, transit, together)
     if not ledger.stopped:  # how many episodes the steps hold is known only now
