@@ -64,7 +64,7 @@ def known_keys(where: str, table: object, keys: Collection[str]) -> None:
 def floats(name: str, value: object) -> Array:
     """A float64 copy of any array-like whose entries are finite and below `LARGEST` in size."""
     try:
-        array = np.array(value, float, order="C")
+        array = np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
     # One BLAS call clears nearly every input, and a NaN fails the comparison too.

@@ -125,11 +125,10 @@ class Federation(Team):
 
     def first_pass_over(self, tables: Sequence[Array]) -> None:
         """Privacy holds for a row that is released once."""
-        if self.protection.privacy:
-            marks = [stretches_of(rows) for rows in tables]
-            if np.isin(np.concatenate(marks), np.array(self.tables_seen, np.uint64)).any():
-                raise ValueError("with privacy a row may be used only once, and some of these were")
-            self._remember(marks)
+        marks = [stretches_of(rows) for rows in tables]
+        if np.isin(np.concatenate(marks), np.array(self.tables_seen, np.uint64)).any():
+            raise ValueError("with privacy a row may be used only once, and some of these were")
+        self._remember(marks)
 
     def _remember(self, marks: Sequence[Array]) -> None:
         self.tables_seen += [mark for own in marks for mark in own[::16].tolist()]

@@ -200,9 +200,10 @@ class Team(Agent):
             for index, client in clients.items()
             if client.deliver() and client.outbox.seal()
         }
+        last = max(uploads, default=None)
         try:
             for index, upload in uploads.items():
-                ends_log = self.has_own_models or index == max(uploads)
+                ends_log = self.has_own_models or index == last
                 self.server.receive(index, replace(upload, logged=ends_log))
         finally:  # the server knows what it has had, and a client takes back what it refuses
             for client in clients.values():
