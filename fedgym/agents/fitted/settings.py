@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fedgym.agents.exploration import Exploration
 from fedgym.agents.fitted.layout import Contexts, layout_for
 from fedgym.agents.fitted.protection import Protection
-from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.agents.fitted.space import CheckedSpace, FunctionSpace
 from fedgym.agents.fitted.theory import theory_alpha, theory_beta
 from fedgym.agents.functions import FunctionsLike, Kernel, Tabular, resolve
 from fedgym.agents.functions.base import Domain
@@ -101,7 +101,8 @@ class Settings:
             defaults=self.defaults,
         )
         ridge = None if ridge is None else checks.number("ridge", ridge, ends="()")
-        space = FunctionSpace(functions.bound_to(domain, ridge), layout, n_stages, bandit, adapts)
+        kind = FunctionSpace if functions.portable else CheckedSpace
+        space = kind(functions.bound_to(domain, ridge), layout, n_stages, bandit, adapts)
         space.sums_up |= bool(self.protection)
         return space
 

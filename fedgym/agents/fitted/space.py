@@ -78,8 +78,6 @@ class FunctionSpace:
         return np.array([self.evaluate(fit, features) for fit in fits]).T
 
     def widths(self, widths: Sequence[Model], features: Array) -> Array:
-        if not self.functions.portable:
-            widths = [functools.partial(self._checked_width, width) for width in widths]
         if len(widths) == 1:
             return widths[0](features).reshape(-1, self.layout.n_actions)
         return np.array([width(features) for width in widths]).T
@@ -97,16 +95,24 @@ class FunctionSpace:
         return [(head, (actions == head).nonzero()[0]) for head in set(actions.tolist())]
 
     def evaluate(self, fit: Fit, features: Array) -> Array:
-        if type(fit) is Constant:
-            return fit(features)
-        values = self.functions.evaluate(fit, features)
-        return values if self.functions.portable else self._checked("fit", values, features)
+        return fit(features) if type(fit) is Constant else self.functions.evaluate(fit, features)
+
+
+class CheckedSpace(FunctionSpace):
+    """For a class whose models may be a user's own, and so may give anything."""
+
+    def widths(self, widths: Sequence[Model], features: Array) -> Array:
+        checked = [functools.partial(self._checked_width, width) for width in widths]
+        return super().widths(checked, features)
+
+    def evaluate(self, fit: Fit, features: Array) -> Array:
+        return self._checked("fit", super().evaluate(fit, features), features)
 
     def _checked_width(self, width: Model, features: Array) -> Array:
         return self._checked("width", width(features), features)
 
     def _checked(self, method: str, found: Array, features: Array) -> Array:
-        """What a model of the user's gave. A NaN width would stop all exchanges with no word."""
+        """A NaN width would stop all exchanges with no word."""
         name = f"the model that {type(self.functions).__name__}.{method} returns"
         if np.size(found) != len(features):
             raise ValueError(
