@@ -14,7 +14,7 @@ from gymnasium import spaces
 from helpers import arms_task, assert_same_result, make, play
 
 import fedgym
-from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB, FedLinUCB, QLearning
+from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB, FedLinUCB, QLearning, RandomAgent
 from fedgym.experiments.running.ledger import Ledger
 
 
@@ -54,17 +54,30 @@ def test_an_unfit_env_is_refused():
         ([1, 2], 0, float("nan"), "reward"),
         ([1, 2], 0, float("inf"), "reward"),
         ([1, float("nan")], 0, 1, "finite"),
+        ([-np.inf, np.inf], 0, 1, "finite"),
         ([1, 1e200], 0, 1, "at most"),
         ([1, 2, 3], 0, 1, r"shape \(2,\)"),
         ([1, 2], 2, 1, "action"),
     ],
 )
-def test_bad_input_leaves_the_agent_as_it_was(obs, action, reward, cause):
+@pytest.mark.parametrize("form", [list, np.array])
+def test_bad_input_leaves_the_agent_as_it_was(obs, action, reward, cause, form):
     agent = AsyncNLinUCB(arms_task(2, 1), seed=0)
     before = pickle.dumps(agent._snapshot())
     with pytest.raises(ValueError, match=cause):
-        agent.observe(obs, action, reward, obs, True, False)
+        agent.observe(form(obs), action, reward, obs, True, False)
     assert pickle.dumps(agent._snapshot()) == before
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f8", "i1", "u8", "?", "U8", "O"])
+@pytest.mark.parametrize("size", [0, 1, 37])
+def test_an_array_of_any_type_is_read_as_its_numbers_and_copied(dtype, size):
+    agent = RandomAgent(fedgym.Task(spaces.Box(0, 1, (size,)), spaces.Discrete(2), horizon=1))
+    numbers = np.random.default_rng(size).integers(2, size=2 * size)
+    obs = numbers.astype(dtype)[::2]
+    x = agent.encoder.encode(obs)
+    assert (x.dtype, x.tolist()) == (np.float64, numbers[::2].tolist())
+    assert not np.shares_memory(x, obs)
 
 
 def test_a_failed_exchange_loses_nothing():

@@ -7,9 +7,10 @@ from typing import NamedTuple, cast
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
+from scipy.linalg.blas import dasum
 
 from fedgym.core import checks
-from fedgym.core.checks import Array, Unchecked
+from fedgym.core.checks import LARGEST, Array, Unchecked
 from fedgym.core.task import Task
 from fedgym.core.types import Integers, Observation
 
@@ -35,9 +36,8 @@ class Encoder:
         self.holds_mask = isinstance(space, spaces.Dict) and "action_mask" in space.spaces
         self.never_masks = not self.holds_mask and task.action_mask is None
         self.leaves = [leaf for leaf in _leaves(space, ()) if leaf.path != ("action_mask",)]
-        self.vector_shape = (
-            space.shape if type(space) is spaces.Box and len(space.shape) == 1 else None
-        )
+        is_vector = type(space) is spaces.Box and len(space.shape) == 1 and space.shape[0] > 0
+        self.vector_shape = space.shape if is_vector else None
         self.sizes = np.concatenate([leaf.sizes for leaf in self.leaves])
         self.n_states = count_states(self.sizes)
         if task.arm_dim and len(self.sizes) != self.n_actions * task.arm_dim:
@@ -71,8 +71,10 @@ class Encoder:
         checked: bool = True,
     ) -> Array:
         """Leave it unchecked only for a batch from an env of ours, which has one part from 0."""
-        if not batch and getattr(obs, "shape", ()) == self.vector_shape:  # the usual case, quickly
-            return checks.floats(name, obs)
+        if type(obs) is np.ndarray and obs.shape == self.vector_shape and obs.dtype.kind in "fiub":
+            x = obs.astype(float)  # the usual case, quickly
+            if not batch and dasum(x) < LARGEST:  # a NaN fails too
+                return x
         if not checked:
             return _part(obs, self.leaves[0].path, name).reshape(*batch, -1).astype(np.float64)
         if len(self.leaves) == 1:
