@@ -115,6 +115,7 @@ class Agent(ABC):
             self._settle("sites", list(getattr(table, "sites", ())))
         self._first_action = int(self.task.action_space.start)
         self._last_action = self._first_action + self.task.n_actions - 1
+        self._reward_limits = self.task.reward_limits  # outside them, a reward is refused
         self._members = [Member(self, index) for index in range(self.n_agents)]
 
     @abstractmethod
@@ -236,11 +237,6 @@ class Agent(ABC):
     def site_names(self) -> list[str | float]:
         """The site that each of its first agents stands for, from a table or from logs."""
         return self._settle("sites", list[str | float]())
-
-    @property
-    def _reward_limits(self) -> tuple[float, float] | None:
-        """Those outside which a reward is refused."""
-        return self.task.reward_limits
 
     def _checked_reward(self, reward: float) -> float:
         if limits := self._reward_limits:
@@ -367,10 +363,10 @@ class Member:
 
     def _encode(self, obs: Observation) -> Array:
         """`observe` is nearly always given what `act` just was, which is then checked once."""
-        if type(obs) is not np.ndarray or obs.dtype.hasobject:
+        if type(obs) is not np.ndarray or (dtype := obs.dtype).hasobject:
             self.team.encoder.refuse_reset_pair(obs)
             return self.team.encoder.encode(self.team.encoder.understood(obs))
-        key = obs.tobytes(), obs.dtype, obs.shape
+        key = obs.tobytes(), dtype, obs.shape
         last = self._last  # read once, since another thread may replace it
         if key != last[0]:
             last = self._last = key, self.team.encoder.encode(obs)

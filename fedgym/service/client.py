@@ -106,6 +106,7 @@ class RemoteAgent(Agent):
         self.algorithm = algorithm = description.build(about)
         super().__init__(algorithm.task, 1, seed)
         self.site, self.looks_ahead = about["site"], algorithm.looks_ahead
+        self._reward_limits = algorithm._reward_limits
         self.connection, self.journal, self.background = connection, journal, background
         self.decisions, self.closed, self._pid = Decisions(journal, lifetime), False, os.getpid()
 
@@ -336,10 +337,6 @@ class RemoteAgent(Agent):
     def _probabilities_at(self, index: int, x: Array, legal: Array | None, step: int) -> Array:
         with self._lock():
             return self.algorithm.chances_under(self.client.policy, x, step, legal)
-
-    @property
-    def _reward_limits(self) -> tuple[float, float] | None:
-        return self.algorithm._reward_limits
 
     @property
     def _counts_steps(self) -> bool:

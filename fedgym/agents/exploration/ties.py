@@ -1,5 +1,6 @@
 """The best legal action, where near-equal scores count as equal."""
 
+import math
 from typing import TypeVar
 
 import numpy as np
@@ -34,14 +35,13 @@ def best_actions(scores: Array, legal: Array | None, uniforms: Array) -> Array:
 
 def best_action(scores: Array, legal: Array | None, uniform: float) -> int:
     """`best_actions` for one row [1, A], where a clear winner takes just two searches."""
-    if legal is not None:
-        scores = np.where(legal, scores, -np.inf)
-    action = int(scores.argmax())
-    top, scores[0, action] = scores.item(action), -np.inf
-    runner_up, scores[0, action] = scores.item(scores.argmax()), top
+    row = scores[0] if legal is None else np.where(legal, scores[0], -np.inf)
+    action = int(row.argmax())
+    top, row[action] = row.item(action), -math.inf
+    runner_up, row[action] = row.item(row.argmax()), top
     if runner_up < lowest_tie(top):
         return action
-    return best_actions(scores, None, np.array([uniform])).item()
+    return best_actions(row[None], None, np.array([uniform])).item()
 
 
 def highest(scores: Array, legal: Array | None) -> tuple[Array, Array]:

@@ -40,7 +40,7 @@ class Client:
         self.space, self.exploration = planner.space, planner.exploration
         self.trigger, self.link, self.random = trigger, link, Stream(rng)
         self.policy, self.outbox = planner.first_policy, Outbox(self.space)
-        self.spent, self.episodes = np.zeros(self.space.n_stages), 0
+        self.spent, self.episodes = [0.0] * self.space.n_stages, 0
         self.step, self.joined = 0, True
         self._last: tuple[Array | None, int, Scores | None] = None, 0, None
 
@@ -52,14 +52,13 @@ class Client:
 
     def store(self, seen: Step) -> None:
         """Keep a step for the next upload, and add its width² to what is spent."""
-        layout, (x, step, scores) = self.space.layout, self._last
+        layout, action, (x, step, scores) = self.space.layout, seen.action, self._last
         if not (scores and x is seen.x and step == self.step and scores.policy is self.policy):
             scores = self._scores(seen.x)
-        played = layout.played_once(scores.states, seen.action)
-        row: Row = scores.step, played, seen.action, seen.reward
+        row: Row = scores.step, layout.played_once(scores.states, action), action, seen.reward
         if seen.next_x is not None:
             row += layout.states(seen.next_x[None])[0], not seen.terminated, seen.next_legal
-        self.spent[scores.step] += scores.widths.item(seen.action) ** 2
+        self.spent[scores.step] += scores.widths.item(action) ** 2
         self.outbox.append(row)
         self.step = 0 if seen.terminated or seen.truncated else self.step + 1
 
@@ -74,7 +73,7 @@ class Client:
             if not self.outbox.seal(logged) and self.outbox.samples and not self.outbox.sealed:
                 self.outbox.ask()
             self.deliver()
-        self.spent, self.episodes = np.zeros(self.space.n_stages), 0
+        self.spent, self.episodes = [0.0] * self.space.n_stages, 0
 
     def join(self) -> None:
         """Download, with nothing to upload."""
@@ -109,7 +108,7 @@ class Client:
         kept = min(len(spent), int(spent.max(axis=1).searchsorted(self.trigger.quiet_below)) + 1)
         kept = min(kept, max(1, self.trigger.quiet_episodes(self)))
         self.outbox.keep(block.transitions(kept))
-        self.spent, self.episodes = spent[kept - 1], self.episodes + kept
+        self.spent, self.episodes = spent[kept - 1].tolist(), self.episodes + kept
         self.random.take(block.uniforms[:kept].size)
         return kept
 

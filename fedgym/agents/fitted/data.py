@@ -108,7 +108,7 @@ class Moments(Record):
 
     @property
     def samples(self) -> int:
-        return int(self.count.sum())
+        return int(sum(self.count.tolist()))
 
 
 Data = Transitions | Moments

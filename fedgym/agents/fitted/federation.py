@@ -83,6 +83,7 @@ class Federation(Team):
         self.trigger = self.trigger_type(self.alpha) if trigger is None else OwnTrigger(trigger)
         if privacy:
             self.trigger = BatchTrigger(protection.first_batch)
+            self._reward_limits = None  # a reward is clipped: a refusal would change the counts
         elif min_batch:
             warn_of_wide_features(self.space, min_batch)
         if personal:
@@ -132,11 +133,6 @@ class Federation(Team):
 
     def _remember(self, marks: Sequence[Array]) -> None:
         self.tables_seen += [mark for own in marks for mark in own[::16].tolist()]
-
-    @property
-    def _reward_limits(self) -> tuple[float, float] | None:
-        """Under privacy a reward is clipped, since a refusal would change the counts."""
-        return None if self.protection.privacy else self.task.reward_limits
 
     def _link(self, index: int) -> Link[Data, Policy]:
         return self._counted(Direct(self.server, index))

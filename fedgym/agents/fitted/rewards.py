@@ -94,9 +94,9 @@ def confidence(memory: Memory, span: float, n_models: int) -> float:
     if space.functions.inputs == "pairs":
         parameters = space.functions.domain.n_pairs
     start = n_models * max(2 * parameters, min(10 * parameters, 300))
-    if samples <= start or not plays.any():
+    fewest: float = min(filter(None, plays.tolist()), default=0)  # of those ever played
+    if samples <= start or not fewest:
         return 0.0
-    fewest = float(plays[plays > 0].min())
     variance = min(_variance(memory), span**2) * min(max(FEW_PLAYS / fewest, 0.25), 1)
     doubt = span**2 / 2 / (1 + fewest)  # rewards that have never varied may yet
     return math.sqrt(2 * (variance + doubt) * math.log(samples / start))
@@ -116,8 +116,8 @@ def _per_step(memory: Memory, paid: Array) -> float:
 
 
 def _variance(memory: Memory) -> float:
-    mean, square = (memory.tally.powers / max(memory.tally.plays.sum(), 1)).tolist()
-    return max(square - mean**2, 0)
+    (total, squares), n = memory.tally.powers.tolist(), max(sum(memory.tally.plays.tolist()), 1)
+    return max(squares / n - (total / n) ** 2, 0)
 
 
 def _ends_early(memory: Memory, discount: float | None) -> bool:

@@ -26,10 +26,6 @@ class Scores:
         step: The step of the episode, from 0. It is 0 in a bandit and under a discount.
     """
 
-    _features: Array | None = None
-    _widths: Array | None = None
-    _some: Array | None = None  # of the widths, and 0 for the others
-
     def __init__(
         self,
         space: FunctionSpace,
@@ -41,6 +37,9 @@ class Scores:
         """A `stage` stands in for the policy's own, while that is being planned."""
         self.space, self.policy, self.step, self.states = space, policy, step, states
         self.stage, self.beta = stage or policy.stages[step], policy.beta
+        self._features: Array | None = None
+        self._widths: Array | None = None
+        self._some: Array | None = None  # of the widths, and 0 for the others
         if space.tabulates:
             values, widths = self._table()
             self.values, self._widths = values.take(states, axis=0), widths.take(states, axis=0)
@@ -55,7 +54,8 @@ class Scores:
     @property
     def widths(self) -> Array:
         if self._widths is None:  # they cost the most, and some rules need few or none
-            self._widths = self.space.widths(self.stage.widths, self.features)
+            assert self._features is not None  # only a table goes without, and it has its widths
+            self._widths = self.space.widths(self.stage.widths, self._features)
         return self._widths
 
     @property

@@ -52,7 +52,7 @@ class WidthTrigger(Trigger):
         self.threshold = alpha * (1 - TOLERANCE)
 
     def fires(self, client: Client) -> bool:
-        return max(client.spent.tolist()) >= self.threshold
+        return max(client.spent) >= self.threshold
 
     @property
     def quiet_below(self) -> float:  # type: ignore[override]
@@ -70,9 +70,9 @@ class DeterminantTrigger(Trigger):
         self.threshold = math.log1p(alpha) * (1 + TOLERANCE)
 
     def fires(self, client: Client) -> bool:
-        if max(client.spent.tolist()) >= self.threshold and (unsent := client.outbox.unsent()):
-            client.spent = log_ratios(client.space, client.policy, unsent)
-        return client.spent.max() > self.threshold
+        if max(client.spent) >= self.threshold and (unsent := client.outbox.unsent()):
+            client.spent = log_ratios(client.space, client.policy, unsent).tolist()
+        return max(client.spent) > self.threshold
 
     @property
     def quiet_below(self) -> float:  # type: ignore[override]
@@ -102,7 +102,7 @@ class OwnTrigger(Trigger):
             self.rule, self.saved = own_copy(rule), ("rule",)
 
     def fires(self, client: Client) -> bool:
-        answer = self.rule(ClientView(client.episodes, client.outbox.samples, client.spent.max()))
+        answer = self.rule(ClientView(client.episodes, client.outbox.samples, max(client.spent)))
         if not isinstance(answer, bool | np.bool_):
             raise ValueError(f"trigger must return True or False, got {answer!r}")
         return bool(answer)

@@ -24,7 +24,7 @@ from fedgym.wrappers.seats import Seats
 WINDOW_ENTRIES = 2**22  # of the states drawn at a time
 MAX_WINDOW = 2**16  # steps
 BLOCK_ENTRIES = 2**17  # of the features scored at a time, which should stay in cache
-SPARE_ENTRIES = 2**13  # of features, which take about as long to score as a block to begin
+SPARE_ENTRIES = 2**14  # of features, which take about as long to score as a block to begin
 
 
 def play_in_blocks(team: object, seats: Seats, schedule: Schedule, ledger: Ledger) -> None:
@@ -137,7 +137,7 @@ class Window:
 
 def _block_size(client: Client, interval: int) -> int:
     """A little more than the episodes to its next trigger, if it spends as it has of late."""
-    share = min(max(client.spent.tolist()) / client.trigger.quiet_below, 1)
+    share = min(max(client.spent) / client.trigger.quiet_below, 1)
     played = max(interval + client.episodes, 2)
     likely = played * (1 - share) / max(bool(interval) + share, 1 / 4)
     entries = client.space.entries_per_state
