@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from gymnasium import spaces
 from helpers import clinic_table, make
+from hypothesis import given
+from hypothesis import strategies as st
 from minari.data_collector import EpisodeBuffer
 from sklearn.datasets import load_wine
 
@@ -25,6 +27,7 @@ from fedgym.agents import (
     Independent,
     RandomAgent,
 )
+from fedgym.core.logs.sites import names_after, owners
 from fedgym.experiments.claims.logs import ACTIONS, HORIZON, STATES, PartlyExpertLogs
 
 WINES = make("DatasetBandit", data=load_wine(as_frame=True).frame, label="target")
@@ -190,7 +193,8 @@ def test_a_minari_dataset_gives_the_steps_that_were_played(name, tmp_path, monke
 @pytest.mark.parametrize(
     ("name", "bad"),
     [("observations", [np.nan, 0]), ("observations", [1]), ("actions", 2), ("actions", 0.5),
-     ("rewards", np.inf), ("rewards", "one"), ("probabilities", 0), ("sites", None)],
+     ("rewards", np.inf), ("rewards", "one"), ("probabilities", 0), ("sites", None),
+     ("probabilities", "50%"), ("rewards", "$5"), ("rewards", "3 kg")],
 )  # fmt: skip
 def test_a_bad_log_names_its_row_and_changes_nothing(name, bad):
     parts = {"observations": [0, 1], "actions": 0, "rewards": 1, "probabilities": 0.5, "sites": 0}
@@ -477,6 +481,18 @@ def test_sites_that_read_as_one_number_are_refused_and_long_ids_are_kept_apart()
     ids = ["1" * 22 + last for last in "12"]
     assert team.fit(Log.from_table(two_logs(*ids))).site_names == ids
     assert [member.predict(0)[0] for member in team] == [0, 1]
+
+
+@given(
+    st.lists(st.integers(0, 70), min_size=2, max_size=4, unique=True),
+    st.sampled_from([int, float, str, "0{}".format, "-{}".format, " {}.0".format, "id {}".format]),
+)
+def test_each_id_gets_an_agent_of_its_own_however_long_it_is(powers, spelt):
+    ids = np.array([spelt(9 * 2**power) for power in powers], object)
+    names = names_after(ids, [], 5)
+    agents = owners(ids, names, 5)
+    assert sorted(agents) == list(range(len(ids)))
+    assert [owners(ids[[row]], names, 5)[0] for row in range(len(ids))] == agents.tolist()
 
 
 def test_privacy_knows_a_row_again_however_it_is_dealt_to_sites():

@@ -16,7 +16,7 @@ from fedgym.core.checks import LARGEST, Array, Unchecked
 from fedgym.core.tables.columns import numbers_in
 from fedgym.core.tables.reading import TableLike, find_column, fold, is_blank, read_table
 from fedgym.core.tables.schema import Schema
-from fedgym.core.tables.spellings import looks_like_number
+from fedgym.core.tables.spellings import is_plain_number
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -269,13 +269,13 @@ def _numbers(name: str, values: Unchecked, low: float, high: float) -> Array | N
     if values is None:
         return None
     column = _column(name, values)
-    expected = "a finite number" if low < 0 else "above 0 and at most 1"
+    expected = "a plain, finite number" if low < 0 else "a plain number above 0 and at most 1"
     check_rows(name, np.full(len(column), column.dtype.kind != "M"), column, expected)  # no dates
     try:
         numbers = numbers_in(name, column)
     except ValueError:  # name the row, unless only the column as a whole is in doubt
         texts = column.astype(str).str.strip().str.lower()
-        spelt = texts.map(looks_like_number) | texts.isin(["true", "false"])
+        spelt = texts.map(is_plain_number) | texts.isin(["true", "false"])
         huge = pd.to_numeric(texts, errors="coerce").abs() > LARGEST
         check_rows(name, (spelt & ~huge).to_numpy(), column, expected)
         raise

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fedgym.core.checks import Array
-from fedgym.core.tables.columns import Categories
+from fedgym.core.tables.columns import Categories, category_of
 from fedgym.core.tables.reading import fold
 
 Name = str | float
@@ -83,27 +83,21 @@ def _agents(sites: Array, names: Sequence[Name], n_agents: int) -> Array:
 
 def _are_agents(sites: Array, names: Sequence[Name], n_agents: int) -> bool:
     """Once a number is a site's name, no number is taken for an agent's."""
-    all_words = all(isinstance(_key(name), str) for name in names)
+    all_words = all(isinstance(category_of(name), str) for name in names)
     return all_words and bool((_places(sites, range(n_agents)) >= 0).all())
 
 
 def _places(sites: Array, names: Sequence[Name]) -> Array:
     """The place of each among the names, or −1. A table may have read "01" as 1."""
     by_spelling = {fold(name): place for place, name in enumerate(names)}
-    by_value = {_key(name): place for place, name in enumerate(names)}
+    by_value = {category_of(name): place for place, name in enumerate(names)}
     codes, distinct = pd.factorize(sites)
-    found = [by_spelling.get(fold(each), by_value.get(_key(each), -1)) for each in distinct]
+    found = [by_spelling.get(fold(each), by_value.get(category_of(each), -1)) for each in distinct]
     spellings: dict[tuple[int, Name], object] = {}
     for place, each in zip(found, distinct, strict=True):
-        if fold(first := spellings.setdefault((place, _key(each)), each)) != fold(each):
+        if fold(first := spellings.setdefault((place, category_of(each)), each)) != fold(each):
             raise ValueError(
                 f"the sites {first!r} and {each!r} are the same number, and may be one site or "
                 "two: spell them alike, or put a letter before each"
             )
     return np.array(found)[codes]
-
-
-def _key(name: object) -> Name:
-    """A number too long for a float to hold exactly is a word."""
-    number = pd.to_numeric(str(name).strip(), errors="coerce")
-    return number if abs(number) < 2**53 else fold(name)

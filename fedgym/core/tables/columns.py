@@ -170,8 +170,7 @@ class Categories:
         spelt = [text for text in spelt if text]
         if as_written:
             return cls(name, count, tuple(sorted(set(spelt))), as_written)
-        numbers = pd.to_numeric(spelt, errors="coerce")
-        if numbers.dtype.kind == "i" or (abs(numbers) < 2**53).all():  # longer ids would blur
+        if (numbers := _exact_numbers(spelt)) is not None:
             whole = (numbers % 1 == 0).all()
             return cls(
                 name, count, tuple(np.unique(numbers.astype(int) if whole else numbers).tolist())
@@ -256,6 +255,18 @@ def kind_of(cells: pd.Series) -> type[Column]:
         return Categories
     bands = len(counts) <= MOST_BANDS and spellings.are_bands(counts.index.tolist())
     return Categories if bands else Numbers
+
+
+def category_of(cell: object) -> str | float:
+    """What two cells have in common if they can be one value: "01" and 1, or "Oslo" and "oslo"."""
+    numbers = _exact_numbers([text := _spelt(cell)])
+    return fold(text) if numbers is None else numbers.item()
+
+
+def _exact_numbers(texts: Sequence[str]) -> Array | None:
+    """None if one is a word, or an id so long that a float would blur it."""
+    numbers = pd.to_numeric(texts, errors="coerce")
+    return numbers if numbers.dtype.kind == "i" or (abs(numbers) < 2**53).all() else None
 
 
 def _distinct(cells: Cells) -> tuple[Array, list[object]]:

@@ -38,10 +38,14 @@ def looks_like_number(text: str) -> bool:
     return text == "inf" or bool(NUMBER_LIKE.fullmatch(_plain(text)))
 
 
+def is_plain_number(text: str) -> bool:
+    """With either decimal mark, and with no unit."""
+    return any(number.fullmatch(_plain(text)) for number in NUMBER.values())
+
+
 def are_bands(texts: Sequence[str]) -> bool:
     """Whether they are ranges, such as "< 100 DM", and none is a number."""
-    exact = any(each.fullmatch(_plain(text)) for text in texts for each in NUMBER.values())
-    return not exact and any(map(BAND.search, texts))
+    return not any(map(is_plain_number, texts)) and any(map(BAND.search, texts))
 
 
 def read_numbers(texts: Sequence[str], decimal: str | None = None) -> tuple[Array, str | None]:
@@ -59,7 +63,7 @@ def read_numbers(texts: Sequence[str], decimal: str | None = None) -> tuple[Arra
     marks = [mark for mark, number in NUMBER.items() if all(map(number.fullmatch, texts))]
     marked = [text for text in texts if "," in text or "." in text]
     if not marks:
-        odd = [text for text in texts if not any(n.fullmatch(text) for n in NUMBER.values())]
+        odd = [text for text in texts if not is_plain_number(text)]
         cause = f"{odd[0]!r} is not a number" if odd else "they mix decimal points and commas"
         raise ValueError(f"holds numbers, but {cause}: write plain numbers")
     if len(marks) == 2 and marked and not decimal:
