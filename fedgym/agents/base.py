@@ -363,10 +363,10 @@ class Member:
 
     def _encode(self, obs: Observation) -> Array:
         """`observe` is nearly always given what `act` just was, which is then checked once."""
-        if type(obs) is not np.ndarray or (dtype := obs.dtype).hasobject:
+        if type(obs) is not np.ndarray or obs.dtype.hasobject:
             self.team.encoder.refuse_reset_pair(obs)
             return self.team.encoder.encode(self.team.encoder.understood(obs))
-        key = obs.tobytes(), dtype, obs.shape
+        key = obs.tobytes(), obs.dtype, obs.shape
         last = self._last  # read once, since another thread may replace it
         if key != last[0]:
             last = self._last = key, self.team.encoder.encode(obs)

@@ -52,14 +52,10 @@ def fit_for(body: Tree, passed: Mapping[str, object]) -> dict[str, object]:
 def _from_version_1(body: Tree) -> Tree:
     """Clients gain an outbox, and servers a memory and the ids of the uploads that they hold."""
 
-    def outbox(old: Tree) -> Tree:
-        return {
-            "rows": old["rows"],
-            "parts": old["parts"],
-            "sealed": [],
-            "uploads": 0,
-            "released": 0,
-        }
+    def client(old: Tree) -> Tree:
+        unsent = {"rows": old["rows"], "parts": old["parts"]}
+        outbox = unsent | {"sealed": [], "uploads": 0, "released": 0}
+        return old | {"outbox": outbox, "spent": old["spent"].tolist()}
 
     def server(old: Tree) -> Tree:
         log = [(0, data, False) for data in old["log"]]
@@ -69,10 +65,10 @@ def _from_version_1(body: Tree) -> Tree:
     if "planner" in state:
         state["exploration"] = state["trigger"] = {}
         state["tables_seen"] = []
-        state["clients"] = [old | {"outbox": outbox(old)} for old in state["clients"]]
+        state["clients"] = [client(old) for old in state["clients"]]
         state["servers"] = [server(old) for old in state["servers"]]
     if "hub" in state:
         state["hub"] = server(state["hub"])
-        state["outboxes"] = [old | {"outbox": outbox(old)} for old in state["outboxes"]]
+        state["outboxes"] = [client(old) for old in state["outboxes"]]
     module = "fedgym" if body["agent"] in AGENTS_OF_VERSION_1 else None
     return body | {"module": module, "settled": SETTLED_IN_VERSION_1, "state": state}

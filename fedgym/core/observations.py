@@ -36,8 +36,9 @@ class Encoder:
         self.holds_mask = isinstance(space, spaces.Dict) and "action_mask" in space.spaces
         self.never_masks = not self.holds_mask and task.action_mask is None
         self.leaves = [leaf for leaf in _leaves(space, ()) if leaf.path != ("action_mask",)]
-        is_vector = type(space) is spaces.Box and len(space.shape) == 1 and space.shape[0] > 0
-        self.vector_shape = space.shape if is_vector else None
+        is_vector = type(space) is spaces.Box and len(space.shape) == 1
+        # BLAS refuses an empty vector.
+        self.vector_shape = space.shape if is_vector and space.shape != (0,) else None
         self.sizes = np.concatenate([leaf.sizes for leaf in self.leaves])
         self.n_states = count_states(self.sizes)
         if task.arm_dim and len(self.sizes) != self.n_actions * task.arm_dim:
@@ -71,9 +72,14 @@ class Encoder:
         checked: bool = True,
     ) -> Array:
         """Leave it unchecked only for a batch from an env of ours, which has one part from 0."""
-        if type(obs) is np.ndarray and obs.shape == self.vector_shape and obs.dtype.kind in "fiub":
+        if (
+            not batch
+            and type(obs) is np.ndarray
+            and obs.shape == self.vector_shape
+            and obs.dtype.kind in "fiub"
+        ):
             x = obs.astype(float)  # the usual case, quickly
-            if not batch and dasum(x) < LARGEST:  # a NaN fails too
+            if dasum(x) < LARGEST:  # a NaN fails too
                 return x
         if not checked:
             return _part(obs, self.leaves[0].path, name).reshape(*batch, -1).astype(np.float64)

@@ -52,7 +52,8 @@ class Client:
 
     def store(self, seen: Step) -> None:
         """Keep a step for the next upload, and add its width² to what is spent."""
-        layout, action, (x, step, scores) = self.space.layout, seen.action, self._last
+        layout, action = self.space.layout, seen.action
+        x, step, scores = self._last
         if not (scores and x is seen.x and step == self.step and scores.policy is self.policy):
             scores = self._scores(seen.x)
         row: Row = scores.step, layout.played_once(scores.states, action), action, seen.reward

@@ -121,4 +121,4 @@ class CheckedSpace(FunctionSpace):
             )
         if np.isnan(found).any():
             raise ValueError(f"{name} gave NaN: a function class must give finite numbers")
-        return np.ravel(found)
+        return np.ravel(found).astype(float)

@@ -102,7 +102,8 @@ class OwnTrigger(Trigger):
             self.rule, self.saved = own_copy(rule), ("rule",)
 
     def fires(self, client: Client) -> bool:
-        answer = self.rule(ClientView(client.episodes, client.outbox.samples, max(client.spent)))
+        spent = np.float64(max(client.spent))  # a rule may divide by it, and it may be 0
+        answer = self.rule(ClientView(client.episodes, client.outbox.samples, spent))
         if not isinstance(answer, bool | np.bool_):
             raise ValueError(f"trigger must return True or False, got {answer!r}")
         return bool(answer)
