@@ -1,4 +1,4 @@
-"""Recursive least squares: a large bandit model takes in new rows at D² each, and not D³."""
+"""Recursive least squares: a bandit's model takes in new rows at D² each, and not D³."""
 
 import numpy as np
 from scipy.linalg import lapack
@@ -7,20 +7,19 @@ from fedgym.agents.fitted.data import Data, Transitions
 from fedgym.agents.fitted.policy import Policy, Stage
 from fedgym.agents.fitted.space import FunctionSpace
 from fedgym.agents.functions.base import Fit, Model
-from fedgym.agents.functions.least_squares import LARGE, Ellipsoid, Weights, identity
+from fedgym.agents.functions.least_squares import Ellipsoid, Weights, identity
 from fedgym.agents.functions.shrunk import Shrunk
 from fedgym.core.checks import Array
 
-FEW_ROWS = (
-    1 / 8
-)  # for each parameter: with more, or a model that is not large, a new fit is quicker
+LEAST_FEATURES = 32  # with fewer, a whole model is quick to fit and small to send
+FEW_ROWS = 1 / 8  # for each parameter: with more, a new fit is quicker
 MOST_LEVERAGE = 300  # a row with a greater width² would cost the subtraction too many digits
 
 
 def updated(space: FunctionSpace, stage: Stage, fresh: Data | None, draft: Policy) -> Stage:
     """`stage` with the fresh rows of every head that can take them. The others need a new fit."""
     suits = (
-        space.n_features >= LARGE
+        space.n_features >= LEAST_FEATURES
         and space.functions.takes_units
         and space.functions.learns_from_sums
     )

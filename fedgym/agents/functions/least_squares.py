@@ -23,6 +23,7 @@ from fedgym.core.codec import stored_as
 
 FEW_PARAMETERS = 150
 LARGE = 100  # features, from which products cost more than the calls to make them
+SMALL_PRODUCT = 10**6  # multiplications, up to which a general product is the quickest
 
 identity = lru_cache(16)(np.identity)
 
@@ -71,8 +72,14 @@ class Ellipsoid(Record):
     @cached_property
     def is_well_rounded(self) -> bool:
         """Whether single precision keeps its widths to three digits, in any units."""
-        lengths = _lengths(self.root)
-        return self.is_triangular and bool((self.root.diagonal() >= 1e-4 * lengths).all())
+        if not self.is_triangular:
+            return False
+        diagonal, entries = self.root.diagonal(), self.root.ravel()
+        if diagonal.item(diagonal.argmin()) >= 1e-4 * math.sqrt(
+            entries.dot(entries)
+        ):  # no row is longer
+            return True
+        return bool((diagonal >= 1e-4 * _lengths(self.root)).all())
 
     @cached_property
     def is_triangular(self) -> bool:
@@ -95,7 +102,7 @@ class Ellipsoid(Record):
 
     def spread(self, features: Array) -> Array:
         """Times a standard normal vector, it is a draw of the fit's error at each row."""
-        if features.size > 4000 and len(self.root) >= LARGE / 2 and self.is_triangular:
+        if len(features) * self.root.size > SMALL_PRODUCT and self.is_triangular:
             return times_triangle(features, self.root)
         return features.dot(self.root)
 
@@ -121,6 +128,8 @@ class Ellipsoid(Record):
 
 def times_triangle(rows: Array, upper: Array, turned: bool = False) -> Array:
     """rows·upper, or rows·upperᵀ, with half the work of a full product."""
+    if len(rows) * upper.size <= SMALL_PRODUCT:
+        return rows.dot(upper.T if turned else upper)
     multiply = blas.strmm if rows.dtype == upper.dtype == np.float32 else blas.dtrmm
     return multiply(1.0, upper.T, rows.T, lower=True, trans_a=turned).T
 
@@ -145,7 +154,7 @@ def _lengths(rows: Array) -> Array:
 def gram_of(features: Array, counts: Array) -> Array:
     weighted = features * np.sqrt(counts)[:, None] if np.count_nonzero(counts != 1) else features
     # NumPy has a shortcut for an array times its own transpose, which is slower for few rows.
-    return weighted.T.dot(weighted.copy() if len(weighted) < 32 else weighted)
+    return weighted.T.dot(weighted.copy() if len(weighted) < 64 else weighted)
 
 
 def default_alpha(domain: Domain, n_features: int) -> float:

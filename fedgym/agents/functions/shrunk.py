@@ -76,8 +76,9 @@ class Shrunk(Record):
 
 
 def _times(rows: Array, matrix: Array) -> Array:
-    """A few rows are quicker one by one, since BLAS copies the matrix for a full product."""
-    return (rows[:, None] @ matrix)[:, 0] if 1 < len(rows) < 7 else rows @ matrix
+    """A few rows are quicker one by one, since BLAS copies a large matrix for a full product."""
+    one_by_one = 1 < len(rows) < 7 and matrix.size > 2**15
+    return (rows[:, None] @ matrix)[:, 0] if one_by_one else rows @ matrix
 
 
 def folded(width: object) -> object:
