@@ -163,7 +163,12 @@ def test_a_full_disk_at_a_site_names_the_folder_and_keeps_the_decision(clinic, t
 
 @pytest.mark.parametrize(
     ("name", "functions", "episodes"),
-    [("DigitsBandit", "kernel", 150), ("LinearBandit", "linear", 500), ("LinearMDP", "linear", 80)],
+    [
+        ("DigitsBandit", "kernel", 150),
+        ("DigitsBandit", "linear", 150),
+        ("LinearBandit", "linear", 500),
+        ("LinearMDP", "linear", 80),
+    ],
 )
 def test_bytes_are_those_that_cross(deployment, name, functions, episodes):
     settings = f'env = "{name}"\nfunctions = "{functions}"\nn_agents = 2\nseed = 0'
@@ -181,7 +186,6 @@ def test_bytes_are_those_that_cross(deployment, name, functions, episodes):
         play(sites, env, episodes)
     crossed = sum(len(sent) + len(received) for sent, received in proxy.crossed)
     assert sum(site.traffic.bytes for site in sites) == crossed
-    print(name, team.traffic.bytes / crossed, crossed / len(proxy.crossed))
     assert team.traffic.bytes == pytest.approx(crossed, rel=0.1)
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from fedgym.core.checks import Array, Unchecked
 
 MAGIC = b"\x89FG"
-NARROW = (np.uint8, np.int16, np.float32)
+NARROW = np.dtype(np.uint8), np.dtype(np.int16), np.dtype(np.float32)
 MOST_ENTRIES = 2**28  # of all arrays, once unpacked
 
 
 def pack(document: Unchecked, arrays: Sequence[Array]) -> bytes:
     forms = [_form(array) for array in arrays]
-    entries = [_narrowest(_entries(*pair)) for pair in zip(arrays, forms, strict=True)]
+    entries = [narrowest(_entries(*pair)) for pair in zip(arrays, forms, strict=True)]
     listed = [
         [form, array.dtype.str[1:], sent.dtype.str[1:], *array.shape]
         for array, form, sent in zip(arrays, forms, entries, strict=True)
@@ -72,9 +72,15 @@ def _entries(array: Array, form: str) -> Array:
     return array[_places(form, array.shape)] if form else array
 
 
-def _narrowest(array: Array) -> Array:
+def narrowest(array: Array) -> Array:
+    """The same numbers in the smallest type. The last of them rules most types out at a glance."""
+    last = array.item(-1) if array.size else 0
+    if math.frexp(last)[0] * 2**24 % 1:  # it has more digits than single precision
+        return array
     with np.errstate(all="ignore"):  # a cast that overflows is not equal, and so is passed over
-        for dtype in NARROW:
-            if dtype().itemsize < array.itemsize and np.array_equal(array.astype(dtype), array):
-                return array.astype(dtype)
+        for dtype in NARROW[-1:] if last % 1 else NARROW:
+            if dtype.itemsize < array.itemsize:
+                cast = array.astype(dtype)
+                if not np.count_nonzero(cast != array):
+                    return cast
     return array

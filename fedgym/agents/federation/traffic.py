@@ -3,12 +3,15 @@
 import io
 import pickle
 import types
+from collections.abc import Callable
 from dataclasses import Field
+from operator import attrgetter
 from typing import ClassVar
 
 import cloudpickle
 import numpy as np
 
+from fedgym.core.checks import Array
 from fedgym.core.display import html_table
 
 
@@ -57,16 +60,16 @@ class Record:
                 value.setflags(write=False)
 
 
-def size_of(message: object) -> int:
+def size_of(message: object, of_array: Callable[[Array], int] = attrgetter("nbytes")) -> int:
     """The bytes of the arrays in a message."""
     if isinstance(message, np.ndarray):
-        return message.nbytes
+        return of_array(message)
     if message is None or isinstance(message, (int, float)):
         return 0
-    if isinstance(message, (tuple, list)):
-        return sum(map(size_of, message))
     if isinstance(message, Record):
-        return sum([size_of(getattr(message, name)) for name in message.__dataclass_fields__])
+        message = [getattr(message, name) for name in message.__dataclass_fields__]
+    if isinstance(message, (tuple, list)):
+        return sum([size_of(part, of_array) for part in message])
     return _reachable_bytes(message)
 
 

@@ -3,13 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Collection
 
+from fedgym.agents.fitted import sizes
 from fedgym.agents.fitted.data import Data
 from fedgym.agents.fitted.outbox import Outbox
 from fedgym.agents.fitted.planner import Planner
 from fedgym.agents.fitted.references import OwnServers
 from fedgym.agents.fitted.server import Server
 from fedgym.agents.fitted.settings import Settings
-from fedgym.agents.fitted.sizes import Sizes
 from fedgym.agents.fitted.triggers import WidthTrigger, log_ratios
 from fedgym.core.task import Problem
 from fedgym.core.threads import one_thread
@@ -92,7 +92,7 @@ class SharingTeam(LiveTeam):
         return bool(episode)
 
     def _count(self, *messages: Data | None) -> None:
-        self.traffic.add(len(messages), sum(map(Sizes(self.space).of_data, messages)))
+        self.traffic.add(len(messages), sum(map(sizes.of_data, messages)))
 
     def _download(self, index: int) -> None:
         own, unshared = self.servers[index], self.unshared[index]

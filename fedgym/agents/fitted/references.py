@@ -4,11 +4,11 @@ from collections.abc import Collection
 from functools import cached_property
 
 from fedgym.agents.federation.link import Direct, Link
+from fedgym.agents.fitted import sizes
 from fedgym.agents.fitted.data import Data
 from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.server import Server
 from fedgym.agents.fitted.settings import Alpha, Beta, Settings
-from fedgym.agents.fitted.sizes import Sizes
 from fedgym.agents.fitted.team import Team
 from fedgym.agents.fitted.triggers import WidthTrigger
 from fedgym.agents.fitted.updates import Holding, moves_from
@@ -72,7 +72,7 @@ class Pooled(Team):
         client, policy = self.clients[index], self._next_policy(index)
         # A whole model is counted with the upload. An update must also bring the others' rows.
         if client.policy is not policy and moves_from(Holding.of(client.policy), policy):
-            self.traffic.bytes += Sizes(self.space).of_download(client.policy, policy)
+            self.traffic.bytes += sizes.of_download(client.policy, policy)
         client.policy = policy
         return super()._act(index, x, legal)
 

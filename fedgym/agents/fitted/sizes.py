@@ -1,70 +1,99 @@
 """The bytes that an exchange would take over HTTP, reckoned without the work of packing it."""
 
-from collections.abc import Container
+from collections.abc import Iterable
+from typing import TypeVar
 
 import numpy as np
 
 from fedgym.agents.federation.traffic import size_of
 from fedgym.agents.fitted import updates
 from fedgym.agents.fitted.data import Data, Moments
-from fedgym.agents.fitted.policy import Policy, Stage
-from fedgym.agents.fitted.space import FunctionSpace
+from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.functions.least_squares import Ellipsoid
 from fedgym.agents.functions.shrunk import Shrunk
+from fedgym.core.checks import Array
+from fedgym.core.packing import narrowest
 
 # The JSON around the numbers.
-UPLOAD, DOWNLOAD, ROWS, SUMS, STAGE, PART, ARRAY = 200, 340, 330, 300, 90, 50, 40
+UPLOAD, ROWS, SUMS, DOWNLOAD, STAGE, HEAD, LEFT_OUT, ARRAY = 225, 230, 255, 295, 85, 100, 26, 30
+SINGLE = 4  # bytes
+
+Part = TypeVar("Part")
 
 
-class Sizes:
-    def __init__(self, space: FunctionSpace) -> None:
-        self.d = space.n_features
-        narrow = getattr(space.layout.task.observation_space, "dtype", None) != np.float64
-        self.entry = (
-            1 + (space.layout.n_states > 255) if space.layout.n_states else 4 if narrow else 8
-        )
-
-    def of_exchange(self, data: Data | None, held: Policy, policy: Policy) -> int:
-        return self.of_data(data) + self.of_download(held, policy)
-
-    def of_download(self, held: Policy, policy: Policy) -> int:
-        moves = updates.moves_from(updates.Holding.of(held), policy)
-        if moves is None:
-            return DOWNLOAD + size_of(policy.scaling) + sum(map(_of_stage, policy.stages))
-        if held.version == policy.version:
-            return DOWNLOAD
-        lacked = [ARRAY + _triangular(*each.shape) for each in moves.values() if each is not None]
-        return DOWNLOAD + _of_stage(policy.stages[0], left_out=moves) + sum(lacked)
-
-    def of_data(self, data: Data | None) -> int:
-        if data is None:
-            return UPLOAD
-        if isinstance(data, Moments):
-            per_head = 8 * (self.d * (self.d + 1) // 2 + 2 * self.d) + 2 * ARRAY
-            return UPLOAD + SUMS + int(np.count_nonzero(data.count)) * per_head
-        states = data.played.size * (1 if data.next_state is None else 2) * self.entry
-        flags = size_of((data.continues, data.next_legal, data.squares))
-        rewards = 4 if data.reward_range[0] % 1 == data.reward_range[1] % 1 == 0 else 8
-        return UPLOAD + ROWS + states + flags + len(data.step) * (3 + rewards)
+def of_exchange(data: Data | None, held: Policy, policy: Policy) -> int:
+    return of_data(data) + of_download(held, policy)
 
 
-def _of_stage(stage: Stage, left_out: Container[int] = ()) -> int:
-    size = STAGE
-    for head, fit in enumerate(stage.fits):
-        if head not in left_out:
-            size += size_of(fit) + _of_width(stage.widths[head]) + 2 * (PART + ARRAY)
-    return size
+def of_download(held: Policy, policy: Policy) -> int:
+    moves = updates.moves_from(updates.Holding.of(held), policy)
+    if moves is not None and held.version == policy.version:
+        return DOWNLOAD
+    size = DOWNLOAD + STAGE * len(policy.stages)
+    if moves is None:
+        size, moves = size + size_of(policy.scaling, _of_array), {}
+    for lacked in moves.values():
+        size += LEFT_OUT if lacked is None else LEFT_OUT + _of_triangle(*lacked.shape)
+    stages = policy.stages
+    fits = [fit for stage in stages for head, fit in enumerate(stage.fits) if head not in moves]
+    widths = [one for stage in stages for head, one in enumerate(stage.widths) if head not in moves]
+    size += HEAD * len(widths) + size_of(fits, _of_array)
+    return size + sum(map(_of_width, _distinct(widths)))
+
+
+def of_data(data: Data | None) -> int:
+    if data is None:
+        return UPLOAD
+    if isinstance(data, Moments):
+        grams, moments = _distinct(data.grams), _distinct(data.moments)
+        size = sum(_of_square(gram, narrowest(gram.diagonal()).itemsize) for gram in grams)
+        return UPLOAD + SUMS + size + size_of((*moments, data.totals), _of_array)
+    ahead = data.next_state, data.continues, data.next_legal
+    size = size_of((data.played, data.reward, data.squares, *ahead), _of_array)
+    return UPLOAD + ROWS + size + 3 * len(data.step)  # a step, an action and a count are small
+
+
+def _distinct(parts: Iterable[Part]) -> Iterable[Part]:
+    """Heads with no data share their arrays, which are sent once."""
+    return {id(part): part for part in parts}.values()
 
 
 def _of_width(width: object) -> int:
     if isinstance(width, Shrunk):
+        if updates.is_short(width):
+            return ARRAY + _of_triangle(*width.moves.shape)
         d = width.n_features
-        return _triangular(*width.moves.shape) if updates.is_short(width) else _triangular(d, d)
-    if isinstance(width, Ellipsoid):
-        root = width.root
-        return _triangular(*root.shape) if root[0, -1] or root[0, 1 % len(root)] else 4 * len(root)
-    return size_of(width)
+        return ARRAY + SINGLE * d if _stays_diagonal(width) else _of_triangle(d, d)
+    if not isinstance(width, Ellipsoid):
+        return size_of(width, _of_array)
+    if width.is_well_rounded:
+        return _of_square(width.root, SINGLE)
+    return _of_square(width.root, width.root.itemsize) if width.is_triangular else size_of(width)
 
 
-def _triangular(rows: int, columns: int) -> int:
-    return 4 * (rows * columns - rows * (rows - 1) // 2)
+def _stays_diagonal(width: Shrunk) -> bool:
+    """As where every row is one-hot."""
+    vectors = width.vectors
+    if np.count_nonzero(vectors[-1:]) > 1 or (np.count_nonzero(vectors, axis=1) > 1).any():
+        return False
+    return not width.base.ndim or _is_diagonal(width.base)
+
+
+def _is_diagonal(square: Array) -> bool:
+    if np.count_nonzero(square[:-1, -1]):  # nearly always enough
+        return False
+    return np.count_nonzero(square) == np.count_nonzero(square.diagonal())
+
+
+def _of_square(square: Array, entry: int) -> int:
+    """Of a matrix that is triangular or symmetric."""
+    d = len(square)
+    return ARRAY + entry * d if _is_diagonal(square) else _of_triangle(d, d, entry)
+
+
+def _of_triangle(rows: int, columns: int, entry: int = SINGLE) -> int:
+    return ARRAY + entry * (rows * columns - rows * (rows - 1) // 2)
+
+
+def _of_array(array: Array) -> int:
+    return ARRAY + narrowest(array).nbytes

@@ -13,6 +13,7 @@ from fedgym.agents import exploration, state
 from fedgym.agents.base import Agent, Step
 from fedgym.agents.exploration.base import chances, exploited
 from fedgym.agents.federation.link import Counted, Link
+from fedgym.agents.fitted import sizes
 from fedgym.agents.fitted.client import Client
 from fedgym.agents.fitted.data import Data, Transitions
 from fedgym.agents.fitted.gates import warn_of_waiting
@@ -21,7 +22,6 @@ from fedgym.agents.fitted.policy import Policy
 from fedgym.agents.fitted.scores import Scores
 from fedgym.agents.fitted.server import Server
 from fedgym.agents.fitted.settings import Settings
-from fedgym.agents.fitted.sizes import Sizes
 from fedgym.agents.fitted.triggers import Trigger
 from fedgym.core import checks
 from fedgym.core.checks import Array
@@ -127,7 +127,7 @@ class Team(Agent):
         return held + sum(client.outbox.samples for client in self.clients)
 
     def _counted(self, link: Link[Data, Policy]) -> Link[Data, Policy]:
-        return Counted(link, self.traffic, Sizes(self.space).of_exchange)
+        return Counted(link, self.traffic, sizes.of_exchange)
 
     def new_client(self, link: Link[Data, Policy], seed: int, index: int) -> Client:
         return Client(self.planner, self.trigger, link, generator(seed, "ties", index))

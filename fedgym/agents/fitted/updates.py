@@ -88,8 +88,11 @@ def applied(update: Update, held: Policy) -> Policy:
 
 def compacted(update: Update) -> Update:
     """For the wire: widths in single precision, and no vector that is one row's own."""
+    widths = {id(width): width for stage in update.policy.stages for width in stage.widths}
+    compact = {key: _compact(width) for key, width in widths.items()}  # what is shared stays so
     stages = tuple(
-        replace(stage, widths=tuple(map(_compact, stage.widths))) for stage in update.policy.stages
+        replace(stage, widths=tuple(compact[id(width)] for width in stage.widths))
+        for stage in update.policy.stages
     )
     moves = update.moves and {h: m if m is None else _mixed(m) for h, m in update.moves.items()}
     return Update(replace(update.policy, stages=stages), moves)
