@@ -16,6 +16,7 @@ from fedgym.agents import AsyncNLinUCB, Federation
 from fedgym.agents.federation.link import Upload
 from fedgym.agents.fitted import updates
 from fedgym.agents.functions.shrunk import Shrunk
+from fedgym.core.packing import narrowest
 from fedgym.service import wire
 
 
@@ -29,6 +30,17 @@ def test_packing_loses_nothing(array, form):
     if array.ndim == 2 and len(array) == len(array.T):
         array = form(array)
     np.testing.assert_array_equal(wire.decode(wire.encode(array)), array, strict=True)
+
+
+@pytest.mark.parametrize("numbers", [[2**53 + 1, 1], [2**24 + 1], [-1, 1], [256, 1], [2**40]])
+def test_packing_keeps_integers_at_the_edges_of_the_narrow_types(numbers):
+    assert wire.decode(wire.encode(np.array(numbers))).tolist() == numbers
+
+
+@pytest.mark.parametrize("dtype", [complex, str, object, "datetime64[s]"])
+def test_an_array_that_is_not_of_real_numbers_is_reckoned_as_it_is(dtype):
+    array = np.arange(3).astype(dtype)
+    assert narrowest(array) is array
 
 
 @pytest.mark.parametrize("d", [33, 100])
@@ -124,6 +136,17 @@ def test_reckoned_bytes_follow_the_form_of_the_model(name, episodes, settings):
     packed = packing(team := Federation(env := gym.make(name), n_agents=2, seed=0, **settings))
     fedgym.run(team, env, episodes=episodes, seed=0)
     assert len(packed) > 4
+    assert team.traffic.bytes == pytest.approx(sum(packed), rel=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:.*may not be learning")
+@pytest.mark.parametrize(
+    ("n_arms", "dim", "min_batch"), [(500, 3, 5), (500, 3, None), (2, 90, 200)]
+)
+def test_reckoned_bytes_count_a_list_of_the_arms_and_a_repeated_prior(n_arms, dim, min_batch):
+    env = make("LinearBandit", n_arms=n_arms, dim=dim)
+    packed = packing(team := Federation(env, n_agents=2, ridge=1, min_batch=min_batch, seed=0))
+    fedgym.run(team, env, episodes=390, seed=0)
     assert team.traffic.bytes == pytest.approx(sum(packed), rel=0.1)
 
 

@@ -74,6 +74,8 @@ def _entries(array: Array, form: str) -> Array:
 
 def narrowest(array: Array) -> Array:
     """The same numbers in the smallest type. The last of them rules most types out at a glance."""
+    if array.dtype.kind not in "iuf":
+        return array
     last = array.item(-1) if array.size else 0
     if math.frexp(last)[0] * 2**24 % 1:  # it has more digits than single precision
         return array
@@ -81,6 +83,12 @@ def narrowest(array: Array) -> Array:
         for dtype in NARROW[-1:] if last % 1 else NARROW:
             if dtype.itemsize < array.itemsize:
                 cast = array.astype(dtype)
-                if not np.count_nonzero(cast != array):
+                if _holds(cast, array):
                     return cast
     return array
+
+
+def _holds(cast: Array, array: Array) -> bool:
+    """Compared as they are, a long integer and a float would both be rounded first."""
+    wider = cast.astype(array.dtype) if cast.dtype.kind == "f" else cast
+    return not np.count_nonzero(wider != array)

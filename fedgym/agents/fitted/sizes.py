@@ -15,7 +15,11 @@ from fedgym.core.checks import Array
 from fedgym.core.packing import narrowest
 
 # The JSON around the numbers.
-UPLOAD, ROWS, SUMS, DOWNLOAD, STAGE, HEAD, LEFT_OUT, ARRAY = 225, 230, 255, 295, 85, 100, 26, 30
+UPLOAD, ROWS, SUMS = 225, 230, 195  # an upload, and the two forms of its data
+DOWNLOAD, STAGE = 295, 85
+HEAD, LEFT_OUT = 100, 26  # a head that is sent whole, and one that is not
+ARRAY = 30
+
 SINGLE = 4  # bytes
 
 Part = TypeVar("Part")
@@ -47,7 +51,8 @@ def of_data(data: Data | None) -> int:
     if isinstance(data, Moments):
         grams, moments = _distinct(data.grams), _distinct(data.moments)
         size = sum(_of_square(gram, narrowest(gram.diagonal()).itemsize) for gram in grams)
-        return UPLOAD + SUMS + size + size_of((*moments, data.totals), _of_array)
+        vectors = *moments, data.count, data.totals, data.plays
+        return UPLOAD + SUMS + size + size_of(vectors, _of_array)
     ahead = data.next_state, data.continues, data.next_legal
     size = size_of((data.played, data.reward, data.squares, *ahead), _of_array)
     return UPLOAD + ROWS + size + 3 * len(data.step)  # a step, an action and a count are small
@@ -87,8 +92,9 @@ def _is_diagonal(square: Array) -> bool:
 
 def _of_square(square: Array, entry: int) -> int:
     """Of a matrix that is triangular or symmetric."""
-    d = len(square)
-    return ARRAY + entry * d if _is_diagonal(square) else _of_triangle(d, d, entry)
+    if _is_diagonal(square):
+        return ARRAY + len(square) * min(entry, narrowest(square.diagonal()).itemsize)
+    return _of_triangle(len(square), len(square), entry)
 
 
 def _of_triangle(rows: int, columns: int, entry: int = SINGLE) -> int:

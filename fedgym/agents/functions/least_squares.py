@@ -75,9 +75,8 @@ class Ellipsoid(Record):
         if not self.is_triangular:
             return False
         diagonal, entries = self.root.diagonal(), self.root.ravel()
-        if diagonal.item(diagonal.argmin()) >= 1e-4 * math.sqrt(
-            entries.dot(entries)
-        ):  # no row is longer
+        longest = math.sqrt(entries.dot(entries))  # a quick bound on the length of any row
+        if diagonal.item(diagonal.argmin()) >= 1e-4 * longest:
             return True
         return bool((diagonal >= 1e-4 * _lengths(self.root)).all())
 
