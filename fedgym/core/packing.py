@@ -13,7 +13,8 @@ import numpy as np
 from fedgym.core.checks import Array, Unchecked
 
 MAGIC = b"\x89FG"
-NARROW = np.dtype(np.uint8), np.dtype(np.int16), np.dtype(np.float32)
+SHORT = np.dtype(np.uint8), np.dtype(np.int16)
+SINGLE = np.dtype(np.float32)
 MOST_ENTRIES = 2**28  # of all arrays, once unpacked
 
 
@@ -74,21 +75,20 @@ def _entries(array: Array, form: str) -> Array:
 
 def narrowest(array: Array) -> Array:
     """The same numbers in the smallest type. The last of them rules most types out at a glance."""
-    if array.dtype.kind not in "iuf":
+    if array.dtype.kind not in "iuf" or not array.size:
         return array
-    last = array.item(-1) if array.size else 0
-    if math.frexp(last)[0] * 2**24 % 1:  # it has more digits than single precision
+    last = array.item(-1)
+    candidates: tuple[np.dtype, ...]
+    if array.dtype.kind != "f":
+        candidates = *SHORT, np.dtype(np.int32)
+    elif math.frexp(last)[0] * 2**24 % 1:  # it has more digits than single precision
         return array
+    else:
+        candidates = (SINGLE,) if last % 1 else (*SHORT, SINGLE)
     with np.errstate(all="ignore"):  # a cast that overflows is not equal, and so is passed over
-        for dtype in NARROW[-1:] if last % 1 else NARROW:
+        for dtype in candidates:
             if dtype.itemsize < array.itemsize:
                 cast = array.astype(dtype)
-                if _holds(cast, array):
+                if not np.count_nonzero(cast != array):
                     return cast
     return array
-
-
-def _holds(cast: Array, array: Array) -> bool:
-    """Compared as they are, a long integer and a float would both be rounded first."""
-    wider = cast.astype(array.dtype) if cast.dtype.kind == "f" else cast
-    return not np.count_nonzero(wider != array)

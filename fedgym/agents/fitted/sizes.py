@@ -85,7 +85,7 @@ def _stays_diagonal(width: Shrunk) -> bool:
 
 
 def _is_diagonal(square: Array) -> bool:
-    if np.count_nonzero(square[:-1, -1]):  # nearly always enough
+    if len(square) > 1 and square.item(-2, -1):  # nearly always enough
         return False
     return np.count_nonzero(square) == np.count_nonzero(square.diagonal())
 
