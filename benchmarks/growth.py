@@ -63,9 +63,8 @@ def peak():
     for episodes in (10**5, 10**6, 10**7):
         tracemalloc.start()
         result = fedgym.run(AsyncNLinUCB(env, n_agents=8, seed=0), env, episodes=episodes, seed=0)
-        peaks.append(
-            tracemalloc.get_traced_memory()[1] - sum(a.nbytes for a in vars(result).values())
-        )
+        columns = (each for each in vars(result).values() if isinstance(each, np.ndarray))
+        peaks.append(tracemalloc.get_traced_memory()[1] - sum(each.nbytes for each in columns))
         tracemalloc.stop()
     print("  10⁵, 10⁶ and 10⁷ rounds:", ", ".join(f"{size / 1e6:.0f} MB" for size in peaks))
 
