@@ -116,7 +116,8 @@ def _per_step(memory: Memory, paid: Array) -> float:
 
 
 def _variance(memory: Memory) -> float:
-    (total, squares), n = memory.tally.powers.tolist(), max(sum(memory.tally.plays.tolist()), 1)
+    total, squares = memory.tally.powers.tolist()
+    n = max(sum(memory.tally.plays.tolist()), 1)
     return max(squares / n - (total / n) ** 2, 0)
 
 

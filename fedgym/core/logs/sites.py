@@ -92,10 +92,13 @@ def _places(sites: Array, names: Sequence[Name]) -> Array:
     by_spelling = {fold(name): place for place, name in enumerate(names)}
     by_value = {category_of(name): place for place, name in enumerate(names)}
     codes, distinct = pd.factorize(sites)
-    found = [by_spelling.get(fold(each), by_value.get(category_of(each), -1)) for each in distinct]
+    found: list[int] = []
     spellings: dict[tuple[int, Name], object] = {}
-    for place, each in zip(found, distinct, strict=True):
-        if fold(first := spellings.setdefault((place, category_of(each)), each)) != fold(each):
+    for each in distinct:
+        spelling, value = fold(each), category_of(each)
+        place = by_spelling.get(spelling, by_value.get(value, -1))
+        found.append(place)
+        if fold(first := spellings.setdefault((place, value), each)) != spelling:
             raise ValueError(
                 f"the sites {first!r} and {each!r} are the same number, and may be one site or "
                 "two: spell them alike, or put a letter before each"
