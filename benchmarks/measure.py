@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import os
 import sys
 import time
 
@@ -7,6 +8,17 @@ import gymnasium as gym
 import numpy as np
 
 from fedgym.registry import env_id
+
+QUICK = "QUICK" in os.environ  # only to see that everything runs
+
+
+def seeds(n):
+    first = int(os.environ.get("FIRST_SEED", 0))
+    return range(first, first + (1 if QUICK else int(os.environ.get("SEEDS", n))))
+
+
+def sized(full, quick=None):
+    return (quick or max(full // 100, 1)) if QUICK else full
 
 
 def make(name, **arguments):

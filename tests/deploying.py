@@ -1,6 +1,7 @@
 """A real server on loopback, and a proxy that can misbehave."""
 
 import contextlib
+import functools
 import http.server
 import io
 import json
@@ -16,7 +17,8 @@ from fedgym.cli import main
 from fedgym.service.config import read_config
 from fedgym.service.server import DurableServer
 
-TEAM = 'agent = "AsyncNLinUCB"\nenv = "fedgym/LinearBandit-v0"\nseed = 0\n'
+TEAM = 'agent = "AsyncNLinUCB"\nenv = "fedgym/LinearBandit-v0"\nseed = 0\nshare = "rows"\n'
+connect = functools.partial(fedgym.connect, allow_rows=True)
 
 
 class Deployment:
@@ -43,7 +45,7 @@ class Deployment:
 
     def connect(self, site, **options):
         self.token = self.cli("token", "add", site)
-        return fedgym.connect(self.url, token=self.token, **{"timeout": 60} | options)
+        return connect(self.url, token=self.token, **{"timeout": 60} | options)
 
     def samples(self):
         sites = json.loads(self.cli("status", "--json"))["sites"]

@@ -1,4 +1,4 @@
-"""What leaves a site under `min_batch` and under `privacy`."""
+"""What leaves a site under `privacy`."""
 
 import math
 
@@ -17,7 +17,7 @@ import fedgym
 from fedgym import Privacy
 from fedgym.agents import Federation
 from fedgym.agents.lsvi.privacy import SENSITIVITY
-from fedgym.agents.lsvi.statistics import Sums, Transitions
+from fedgym.agents.lsvi.statistics import Transitions
 from fedgym.service import wire
 
 TABLE = clinic_table().assign(ward=["rare"] + ["a", "b"] * 59 + ["a"])
@@ -54,33 +54,6 @@ def sent_for(table, deployment, name, **options):
         with pytest.warns(UserWarning, match="stayed at the site"):
             assert site.close() + deployment.samples()[name] == len(table)
     return sent
-
-
-@pytest.mark.slow
-def test_only_sums_over_enough_rows_leave(deployment):
-    serve(deployment, "min_batch = 8")
-    uploads = [wire.decode(body).get("data") for _, body in sent_for(TABLE, deployment, "north")]
-    sums = [each for each in uploads if each is not None]
-    assert 2 < len(sums) < len(uploads)  # it also downloads while it waits
-    rows = np.column_stack([SCHEMA.encode(TABLE), np.ones(len(TABLE))])
-    for each in sums:
-        assert type(each) is Sums
-        assert all(count == 0 or count >= 8 for count in each.count)
-        assert each.reward_range.tolist() == [0, 1]
-        for vector in np.vstack([*each.grams, *each.moments, each.totals]):
-            assert not np.isclose(rows, vector).all(axis=1).any()
-    for least in ({"min_batch": 9}, {"privacy": Privacy(100)}):
-        with pytest.raises(ValueError, match="asks for at least"):
-            deployment.connect(str(least), **least)
-
-
-@pytest.mark.parametrize("wards", [["rare"] + ["a"] * 9, ["rare"] + ["a"] * 5 + ["b"] * 4])
-def test_no_categories_single_a_row_out(wards):
-    x = SCHEMA.encode(TABLE[:10].assign(ward=wards))
-    gram = gate_of(min_batch=10).release(rows_of(x, [0] * 10, [0, 1] * 5))[0].grams[0]
-    counts = gram[-1, -4:-1]
-    assert not {1, 9} & {*counts, 10 - counts.sum()}
-    assert gram[0, 0] == pytest.approx(x[:, 0] @ x[:, 0])
 
 
 @pytest.mark.slow
@@ -223,8 +196,3 @@ def test_a_log_that_has_grown_is_refused_and_a_new_part_is_not():
     team = Federation(task, privacy=Privacy(4)).fit(log[:200]).fit(log[200:400])
     with pytest.raises(ValueError, match="only once"):
         team.fit(log[300:])
-
-
-def test_sums_that_could_be_worked_back_are_warned_of():
-    with pytest.warns(UserWarning, match="worked back"):
-        Federation(SCHEMA, functions="kernel", min_batch=20)

@@ -11,7 +11,7 @@ import httpx
 import numpy as np
 import pytest
 import trustme
-from deploying import TEAM
+from deploying import TEAM, connect
 from fastapi.testclient import TestClient
 from helpers import clinic_table, make, play
 from processes import started, wait_for
@@ -47,7 +47,8 @@ pytestmark = pytest.mark.slow  # they start processes
 def test_sites_act_as_the_team_in_one_process(deployment, name, env_id, arguments):
     arguments, env = arguments | {"n_agents": 2, "seed": 4}, gym.make(env_id)
     settings = arguments | {"agent": name, "env": env_id}
-    deployment.file.write_text("\n".join(f"{k} = {json.dumps(v)}" for k, v in settings.items()))
+    lines = (f"{k} = {json.dumps(v)}" for k, v in (settings | {"share": "rows"}).items())
+    deployment.file.write_text("\n".join(lines))
     deployment.start()
     sites = [deployment.connect(f"site {m}", seed=4, index=m) for m in range(2)]
     episodes = 12 if env_id == "CartPole-v1" else 300 if name == "FedLinUCB" else 40
@@ -96,11 +97,11 @@ def test_a_dropped_reply_is_not_counted_twice(deployment):
 
 
 def test_unsent_data_survives_the_sites_own_crash(deployment, tmp_path):
-    deployment.file.write_text('agent = "AsyncNLSVIUCB"\nenv = "LinearMDP"')
+    deployment.file.write_text('share = "rows"\nagent = "AsyncNLSVIUCB"\nenv = "LinearMDP"')
     token, state = deployment.start().cli("token", "add", "north"), tmp_path / "site"
     (tmp_path / "crash.py").write_text(
         "import os, sys, gymnasium, fedgym\n"
-        "agent = fedgym.connect(*sys.argv[1:3], state=sys.argv[3], timeout=60)\n"
+        "agent = fedgym.connect(*sys.argv[1:3], state=sys.argv[3], timeout=60, allow_rows=True)\n"
         "fedgym.run(agent, gymnasium.make('fedgym/LinearMDP-v0'), steps=203)\n"
         "os.kill(os.getpid(), 9)"
     )
@@ -109,10 +110,10 @@ def test_unsent_data_survives_the_sites_own_crash(deployment, tmp_path):
             assert site.wait() == -9
         deployment.kill()
     deployment.start()
-    with fedgym.connect(deployment.url, token, state=state, timeout=60) as agent:
+    with connect(deployment.url, token, state=state, timeout=60) as agent:
         assert agent.unsent > 203
         with pytest.raises(ValueError, match="in use"):
-            fedgym.connect(deployment.url, token, state=state)
+            connect(deployment.url, token, state=state)
     with pytest.raises(ValueError, match="another server or site"):
         deployment.connect("south", state=state)
     assert deployment.held() == 406
@@ -147,7 +148,7 @@ def test_only_known_sites_get_in(deployment):
     agent = deployment.start().connect(name)
     for wrong in ("fg_wrong", "", "é\n"):
         with pytest.raises(PermissionError):
-            fedgym.connect(deployment.url, token=wrong)
+            connect(deployment.url, token=wrong)
     assert not any(deployment.token.encode() in p.read_bytes() for p in deployment.state.iterdir())
     assert httpx.post(f"{deployment.url}/v3/exchange").status_code == 401
     deployment.cli("token", "revoke", name)
@@ -275,7 +276,7 @@ def test_a_folder_in_use_or_of_a_newer_format_is_refused(deployment):
 )
 def test_a_schema_that_differs_is_refused_with_the_difference(deployment, change, cause):
     path, table = deployment.file.with_name("schema.json"), clinic_table()
-    deployment.file.write_text('agent = "Federation"\nschema = "schema.json"')
+    deployment.file.write_text('agent = "Federation"\nschema = "schema.json"\nshare = "rows"')
     fedgym.Schema.from_table(table, "outcome", site="site").save(path)
     DurableServer(read_config(deployment.file), deployment.state).close()
     fedgym.Schema.from_table(change(table), "outcome", site="site").save(path)
@@ -315,14 +316,14 @@ def test_connect_beyond_loopback_needs_tls(monkeypatch, url):
 
     monkeypatch.setattr(httpx.Client, "send", no_network)
     with pytest.raises(ValueError, match="in the clear"):
-        fedgym.connect(url, "fg_token")
+        connect(url, "fg_token")
     for allowed, options in (
         (url, {"tls_proxy": True}),
         ("http://[::1]", {}),
         ("http://localhost", {}),
     ):
         with pytest.raises(ConnectionError, match="got this far"):
-            fedgym.connect(allowed, "fg_token", **options)
+            connect(allowed, "fg_token", **options)
 
 
 def test_no_statement_needs_sqlite_3_35(deployment, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import gymnasium as gym
 import numpy as np
 import pytest
-from deploying import proxy_to
+from deploying import connect, proxy_to
 from helpers import clinic_table, make, play
 from processes import started, wait_for
 
@@ -30,7 +30,9 @@ ROWS = TABLE.to_dict("records")
 def clinic(deployment):
     schema = fedgym.Schema.from_table(TABLE, "outcome", site="site", reward_limits=(0, 1))
     schema.save(deployment.file.with_name("schema.json"))
-    deployment.file.write_text('agent = "AsyncNLinUCB"\nschema = "schema.json"\nalpha = 0.1')
+    deployment.file.write_text(
+        'agent = "AsyncNLinUCB"\nschema = "schema.json"\nalpha = 0.1\nshare = "rows"'
+    )
     return deployment.start()
 
 
@@ -44,9 +46,7 @@ def test_decisions_outlive_a_restart_and_take_one_sound_reward(clinic, tmp_path)
     with clinic.connect("north", state=tmp_path / "north") as site:
         first, second = site.decide(ROWS[0]), site.decide(TABLE.iloc[1])
     assert (first.probability, first.label) == (0.5, ["better", "NA"][first.action])
-    with fedgym.connect(
-        clinic.url, clinic.token, state=tmp_path / "north", expire_after=0.01
-    ) as site:
+    with connect(clinic.url, clinic.token, state=tmp_path / "north", expire_after=0.01) as site:
         with pytest.raises(ValueError, match="reward_limits"):
             site.reward(first.id, 1e6)
         site.reward(second.id, 1)
@@ -90,7 +90,7 @@ def test_a_forked_child_is_refused(clinic):
 def test_nothing_waits_for_a_hung_server_in_the_background(clinic):
     token, hung, back = clinic.cli("token", "add", "north"), threading.Event(), threading.Event()
     with proxy_to(clinic.url) as proxy:
-        site = fedgym.connect(proxy.url, token, background=True, timeout=600)
+        site = connect(proxy.url, token, background=True, timeout=600)
         proxy.meddle = lambda *_: hung.set() or not back.wait()
         treat(site, ROWS[:1])
         assert hung.wait(60)
@@ -114,7 +114,7 @@ def test_what_a_proxy_does_is_logged_and_loses_nothing(clinic, caplog, monkeypat
     monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:1")
     with proxy_to(clinic.url) as proxy:
         proxy.handle_error = lambda *_: None
-        site = fedgym.connect(proxy.url, clinic.cli("token", "add", "north"), timeout=1)
+        site = connect(proxy.url, clinic.cli("token", "add", "north"), timeout=1)
         for cause, proxy.meddle in {
             "301.*elsewhere": lambda request, _: request.answer(301, Location="/elsewhere"),
             "403": lambda request, _: request.answer(403),
@@ -149,7 +149,7 @@ def test_a_site_can_move_to_a_new_folder(deployment, tmp_path):
     shutil.rmtree(deployment.state)
     with pytest.raises(ValueError, match="adopt=True"):
         deployment.start().connect("north", state=state)
-    fedgym.connect(deployment.url, deployment.token, state=state, adopt=True).close()
+    connect(deployment.url, deployment.token, state=state, adopt=True).close()
     assert deployment.samples() == {"north": 7}
 
 
@@ -177,7 +177,7 @@ def test_a_full_disk_at_a_site_names_the_folder_and_keeps_the_decision(clinic, t
 )
 def test_bytes_are_those_that_cross(deployment, name, functions, episodes):
     settings = f'env = "{name}"\nfunctions = "{functions}"\nn_agents = 2\nseed = 0'
-    deployment.file.write_text(f'agent = "AsyncNLSVIUCB"\n{settings}')
+    deployment.file.write_text(f'share = "rows"\nagent = "AsyncNLSVIUCB"\n{settings}')
     env = make(name)
     play(
         team := fedgym.agents.AsyncNLSVIUCB(env, functions=functions, n_agents=2, seed=0),
@@ -186,7 +186,7 @@ def test_bytes_are_those_that_cross(deployment, name, functions, episodes):
     )
     with proxy_to(deployment.start().url) as proxy:
         tokens = [deployment.cli("token", "add", site) for site in "ab"]
-        sites = [fedgym.connect(proxy.url, tokens[m], seed=0, index=m, timeout=60) for m in (0, 1)]
+        sites = [connect(proxy.url, tokens[m], seed=0, index=m, timeout=60) for m in (0, 1)]
         proxy.crossed.clear()
         play(sites, env, episodes)
     crossed = sum(len(sent) + len(received) for sent, received in proxy.crossed)
@@ -218,7 +218,7 @@ def test_a_damaged_message_is_sent_again(clinic):
             flips = []
             proxy.on_request = proxy.on_reply = lambda body: body
             setattr(proxy, way, flip_every_other)
-            with fedgym.connect(proxy.url, clinic.cli("token", "add", way), timeout=60) as site:
+            with connect(proxy.url, clinic.cli("token", "add", way), timeout=60) as site:
                 for row in ROWS[:20]:
                     site.reward(site.decide(row).id, 0.25)
     assert clinic.samples() == {"on_request": 20, "on_reply": 20}
@@ -238,7 +238,7 @@ def test_a_site_with_no_folder_delivers_without_close(deployment, tmp_path, endi
         "import gc, multiprocessing, os, sys, gymnasium, fedgym\n"
         "multiprocessing.set_start_method('fork'); kept = []\n"
         "def work():\n"
-        "    site = fedgym.connect(*sys.argv[1:], timeout=60)\n"
+        "    site = fedgym.connect(*sys.argv[1:], allow_rows=True)\n"
         "    fedgym.run(site, gymnasium.make('fedgym/LinearBandit-v0'), episodes=300, seed=0)\n"
         "    assert site.unsent\n"
         f"    return site\n{ENDINGS[ending]}"
@@ -261,7 +261,7 @@ def test_a_site_that_is_collected_in_an_outage_delivers_afterwards(deployment):
 
 def test_close_with_no_folder_keeps_what_the_server_refuses(clinic):
     with proxy_to(clinic.url) as proxy:
-        site = fedgym.connect(proxy.url, clinic.cli("token", "add", "north"), timeout=60)
+        site = connect(proxy.url, clinic.cli("token", "add", "north"), timeout=60)
         proxy.meddle = lambda request, _: request.answer(422)
         treat(site, ROWS[:9])
         for _ in range(2):
@@ -274,8 +274,8 @@ def test_close_with_no_folder_keeps_what_the_server_refuses(clinic):
 @pytest.mark.parametrize("days", [8, -8])
 @pytest.mark.parametrize("from_the_start", [False, True])
 def test_a_wrong_clock_deletes_nothing(clinic, tmp_path, monkeypatch, days, from_the_start):
-    def connect():
-        return fedgym.connect(clinic.url, clinic.token, state=tmp_path / "north", timeout=60)
+    def again():
+        return connect(clinic.url, clinic.token, state=tmp_path / "north", timeout=60)
 
     site, right = clinic.connect("north", state=tmp_path / "north"), time.time
     treat(site, ROWS[:5])
@@ -284,7 +284,7 @@ def test_a_wrong_clock_deletes_nothing(clinic, tmp_path, monkeypatch, days, from
         wrong.setattr(time, "time", lambda: right() + days * 86400)
         if from_the_start:
             site.close()
-            site = connect()
+            site = again()
         meanwhile = site.decide(ROWS[6])
     with site:
         site.decide(ROWS[7])
@@ -324,12 +324,12 @@ def test_min_batch_is_not_traded_for_a_weak_privacy(deployment, epsilon, holds):
 
 def test_a_site_learns_no_row_twice(deployment, tmp_path):
     env = make("LinearBandit")
-    deployment.file.write_text('agent = "Federation"\nenv = "LinearBandit"')
+    deployment.file.write_text('agent = "Federation"\nenv = "LinearBandit"\nshare = "rows"')
     url, token = deployment.start().url, deployment.cli("token", "add", "north")
     log = fedgym.record(fedgym.agents.RandomAgent(env, seed=0), env, 50, seed=0)
-    with fedgym.connect(url, token, state=tmp_path / "site", timeout=60) as site:
+    with connect(url, token, state=tmp_path / "site", timeout=60) as site:
         site.fit(log).reward(site.decide(log.observations[0]).id, 1)
-    with fedgym.connect(url, token, state=tmp_path / "site", timeout=60) as site:
+    with connect(url, token, state=tmp_path / "site", timeout=60) as site:
         for again in (log, site.log()):
             with pytest.raises(ValueError, match="only once"):
                 site.fit(again)
@@ -341,7 +341,7 @@ def test_a_site_knows_its_own_log_after_a_restart_and_after_it_has_expired(clini
         treat(site, ROWS[:30])
         log = site.log()
         site.journal.execute("DELETE FROM decisions")  # as when they expire
-    with fedgym.connect(clinic.url, clinic.token, state=tmp_path / "north", timeout=60) as site:
+    with connect(clinic.url, clinic.token, state=tmp_path / "north", timeout=60) as site:
         with pytest.raises(ValueError, match="only once"):
             site.fit(log)
         treat(site, ROWS[30:40])
@@ -365,7 +365,7 @@ def test_under_privacy_a_restarted_site_plays_no_table_twice(private, tmp_path):
     env = gym.make("fedgym/DatasetBandit-v0", data=file, label="outcome", drop=["site"])
     with private.start().connect("north", state=tmp_path / "north") as site:
         fedgym.run(site, env, episodes=40)
-    with fedgym.connect(private.url, private.token, state=tmp_path / "north", timeout=60) as site:
+    with connect(private.url, private.token, state=tmp_path / "north", timeout=60) as site:
         with pytest.raises(ValueError, match="only once"):
             fedgym.run(site, env, episodes=40)
         assert site.unsent + private.samples()["north"] == 40

@@ -12,12 +12,11 @@ from datetime import UTC, datetime
 import httpx
 import numpy as np
 import pytest
-from deploying import proxy_to
+from deploying import connect, proxy_to
 from filelock import FileLock, Timeout
 from helpers import make, play
 from prometheus_client.parser import text_string_to_metric_families
 
-import fedgym
 from fedgym.agents.lsvi.statistics import Transitions
 from fedgym.service import wire
 from fedgym.service.config import read_config
@@ -25,7 +24,13 @@ from fedgym.service.server import DurableServer
 
 pytestmark = pytest.mark.slow  # they start processes
 
-TASK = 'agent = "AsyncNLinUCB"\nseed = 0\nfunctions = "{}"\n[task]\nn_actions = 2\nn_features = 3'
+TASK = """share = "rows"
+agent = "AsyncNLinUCB"
+seed = 0
+functions = "{}"
+[task]
+n_actions = 2
+n_features = 3"""
 MARK = 123456.789012  # a reward that can be found in a file
 
 
@@ -141,7 +146,7 @@ def test_a_restored_folder_honours_only_confirmed_tokens(deployment, tmp_path, w
     else:
         shutil.copytree(deployment.state, tmp_path / "backup")
     deployment.start().cli("token", "revoke", "bad")
-    assert fedgym.connect(deployment.url, good).close() == 0
+    assert connect(deployment.url, good).close() == 0
     if way.endswith("in place"):
         deployment.process.terminate()
         deployment.process.wait()
@@ -151,11 +156,11 @@ def test_a_restored_folder_honours_only_confirmed_tokens(deployment, tmp_path, w
         deployment.restore(tmp_path / "backup")
     assert deployment.cli("status").count("(unconfirmed)") == 2
     with pytest.raises(PermissionError, match="fedgym token confirm"):
-        fedgym.connect(deployment.url, good)
+        connect(deployment.url, good)
     deployment.cli("token", "confirm", "good")
-    assert fedgym.connect(deployment.url, good).close() == 0
+    assert connect(deployment.url, good).close() == 0
     with pytest.raises(PermissionError):
-        fedgym.connect(deployment.url, bad)
+        connect(deployment.url, bad)
 
 
 @pytest.mark.parametrize("running", [True, False])
@@ -171,7 +176,7 @@ def test_after_a_restore_a_site_sends_the_same_uploads_again(deployment, tmp_pat
     token = deployment.start().cli("token", "add", "north")
     with proxy_to(deployment.url) as proxy:
         state = None if running else tmp_path / "north"
-        site = fedgym.connect(proxy.url, token, state=state, timeout=60)
+        site = connect(proxy.url, token, state=state, timeout=60)
         teach(site, 10)
         deployment.cli("backup", str(tmp_path / "backup"))
         proxy.crossed.clear()
@@ -183,7 +188,7 @@ def test_after_a_restore_a_site_sends_the_same_uploads_again(deployment, tmp_pat
         assert deployment.samples() == {"north": 10}
         proxy.crossed.clear()
         if not running:
-            site = fedgym.connect(proxy.url, token, state=state, timeout=60)
+            site = connect(proxy.url, token, state=state, timeout=60)
         site.close()
         assert (noisy_sums(), len(first)) == (first, 2)
     assert (deployment.samples(), deployment.held()) == ({"north": 70}, 70)
@@ -204,7 +209,7 @@ def test_a_restore_brings_back_nothing_that_was_erased(deployment, tmp_path, sit
     deployment.restore(tmp_path / "backup", confirm=["north"])
     if not site_was_told:
         deployment.cli("forget", "north", "--since", since)
-    fedgym.connect(deployment.url, deployment.token, state=tmp_path / "north", timeout=60).close()
+    connect(deployment.url, deployment.token, state=tmp_path / "north", timeout=60).close()
     expected = 43 if site_was_told else 3
     assert (deployment.samples(), deployment.held()) == ({"north": expected}, expected)
 

@@ -11,7 +11,13 @@ from fedgym.federation.compression import Compressor
 from fedgym.federation.triggers import ClientView
 
 
-class AsyncNLinUCB(Federation):
+class Published(Federation):
+    """An algorithm as its paper has it, which never forgets and believes every site."""
+
+    watches = False
+
+
+class AsyncNLinUCB(Published):
     """Asynchronous UCB with a nonlinear function class (Algorithm 1).
 
     Act    a = argmax f(a) + β·width(a)        line 6
@@ -27,16 +33,18 @@ class AsyncNLinUCB(Federation):
         self, env: Problem, *, n_agents: int = 1, functions: FunctionsLike = "linear",
         alpha: Alpha = None, beta: Beta = None, ridge: float | None = None,
         download_on_join: bool = False, total_episodes: int | None = None, delta: float = 0.05,
-        noise: float = 1.0, seed: int | None = None,
+        noise: float = 1.0, share: str = "rows",
+        seed: int | None = None,
     ) -> None:  # fmt: skip
         super().__init__(
             env, exploration="optimism", n_agents=n_agents, functions=functions, alpha=alpha,
             beta=beta, ridge=ridge, download_on_join=download_on_join,
-            total_episodes=total_episodes, delta=delta, noise=noise, seed=seed,
+            total_episodes=total_episodes, delta=delta, noise=noise, share=share,
+            seed=seed,
         )  # fmt: skip
 
 
-class AsyncNLSVIUCB(Federation):
+class AsyncNLSVIUCB(Published):
     """Asynchronous least-squares value iteration with optimism (Algorithm 2).
 
     Act    a = argmax Q_h(s, ·)                             line 7
@@ -49,16 +57,18 @@ class AsyncNLSVIUCB(Federation):
         alpha: Alpha = None, beta: Beta = None, ridge: float | None = None,
         download_on_join: bool = False, discount: float | None = None,
         total_episodes: int | None = None, delta: float = 0.05, noise: float = 1.0,
+        share: str = "rows",
         seed: int | None = None,
     ) -> None:  # fmt: skip
         super().__init__(
             env, exploration="optimism", n_agents=n_agents, functions=functions, alpha=alpha,
             beta=beta, ridge=ridge, download_on_join=download_on_join, discount=discount,
-            total_episodes=total_episodes, delta=delta, noise=noise, seed=seed,
+            total_episodes=total_episodes, delta=delta, noise=noise, share=share,
+            seed=seed,
         )  # fmt: skip
 
 
-class AsyncThompson(Federation):
+class AsyncThompson(Published):
     """Asynchronous Thompson sampling, for bandits and MDPs.
 
     Act    a = argmax f(a) + β·error(a), with the error drawn from N(0, width²)
@@ -69,15 +79,17 @@ class AsyncThompson(Federation):
     def __init__(
         self, env: Problem, *, n_agents: int = 1, functions: FunctionsLike = "linear",
         alpha: Alpha = None, beta: Beta = None, ridge: float | None = None,
-        download_on_join: bool = False, discount: float | None = None, seed: int | None = None,
+        download_on_join: bool = False, discount: float | None = None, share: str = "rows",
+        seed: int | None = None,
     ) -> None:  # fmt: skip
         super().__init__(
             env, exploration="thompson", n_agents=n_agents, functions=functions, alpha=alpha,
-            beta=beta, ridge=ridge, download_on_join=download_on_join, discount=discount, seed=seed,
+            beta=beta, ridge=ridge, download_on_join=download_on_join, discount=discount,
+            share=share, seed=seed,
         )  # fmt: skip
 
 
-class AsyncSquareCB(Federation):
+class AsyncSquareCB(Published):
     """Asynchronous SquareCB (Foster and Rakhlin 2020), for bandits and any regressor.
 
     Act    a with probability 1/(A + γ·(f(best) − f(a))), and else the best; γ = √samples/β
@@ -93,11 +105,13 @@ class AsyncSquareCB(Federation):
     def __init__(
         self, env: Problem, *, n_agents: int = 1, functions: FunctionsLike = "linear",
         alpha: Alpha = None, beta: Beta = None, ridge: float | None = None,
-        download_on_join: bool = False, seed: int | None = None,
+        download_on_join: bool = False, share: str = "rows",
+        seed: int | None = None,
     ) -> None:  # fmt: skip
         super().__init__(
             env, exploration="inverse_gap", n_agents=n_agents, functions=functions, alpha=alpha,
-            beta=beta, ridge=ridge, download_on_join=download_on_join, seed=seed,
+            beta=beta, ridge=ridge, download_on_join=download_on_join, share=share,
+            seed=seed,
         )  # fmt: skip
 
 
@@ -143,9 +157,9 @@ class AsyncDQN(Federation):
         parts = AveragingParts.of(n_agents, aggregate, compress, error_feedback, faulty)
         if share == "rows" and not parts.is_plain:
             raise ValueError('aggregate, compress and faulty are for share="weights"')
-        self.deep_options = {"share": share, "encoder": encoder, "device": device}
+        self.deep_options = {"encoder": encoder, "device": device}
         self.deep_options |= {"capacity": buffer_size, "parts": parts}
         super().__init__(
             env, functions="neural", n_agents=n_agents, exploration=exploration, trigger=trigger,
-            alpha=alpha, beta=beta, discount=discount, seed=seed,
+            alpha=alpha, beta=beta, discount=discount, share=share, seed=seed,
         )  # fmt: skip

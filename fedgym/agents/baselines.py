@@ -8,7 +8,8 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import cast
 
-from fedgym.agents.federation import Alpha, Beta, Federation
+from fedgym.agents.algorithms import Published
+from fedgym.agents.federation import Alpha, Beta
 from fedgym.agents.lsvi.live import Hub, LiveLearner
 from fedgym.agents.lsvi.method import ValueIteration
 from fedgym.agents.lsvi.statistics import Statistics
@@ -46,7 +47,7 @@ class LinUCB(LSVIUCB):
     bandit = True
 
 
-class AsyncCoopLSVIUCB(Federation):
+class AsyncCoopLSVIUCB(Published):
     """Min et al. 2023.
 
     Act    on a frozen Q
@@ -57,11 +58,12 @@ class AsyncCoopLSVIUCB(Federation):
 
     def __init__(
         self, env: Problem, *, n_agents: int = 1, alpha: Alpha = None, beta: Beta = None,
-        ridge: float | None = None, download_on_join: bool = False, seed: int | None = None,
+        ridge: float | None = None, download_on_join: bool = False, share: str = "rows",
+        seed: int | None = None,
     ) -> None:  # fmt: skip
         super().__init__(
             env, n_agents=n_agents, alpha=alpha, beta=beta, ridge=ridge,
-            download_on_join=download_on_join, seed=seed,
+            download_on_join=download_on_join, share=share, seed=seed,
         )  # fmt: skip
 
 
@@ -75,7 +77,7 @@ class FedLinUCB(AsyncCoopLSVIUCB):
     bandit = True
 
 
-class LiveTeam(Federation):
+class LiveTeam(Published):
     """Agents that act on their own steps too, and a hub that sends them its data unasked."""
 
     why_no_network = "its server sends data to agents that did not ask"
@@ -85,7 +87,9 @@ class LiveTeam(Federation):
         return LiveLearner(self.method.new_learner(index, seed, None), self.method.new_aggregator())
 
     def new_aggregator(self) -> Hub:
-        return Hub(self.method.features, self.exploration, self.method.beta)
+        return Hub(
+            self.method.features, self.exploration, self.method.beta, self.method.new_history()
+        )
 
     def wrap(self, link: Link, learner: Learner, index: int) -> Link:
         return link

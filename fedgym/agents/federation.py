@@ -41,6 +41,8 @@ class Federation(ServedTeam):
     Talk   when `trigger` fires; that agent alone uploads and downloads
     Learn  Q_h = fit(r + V_{h+1}) in the class `functions`, for h = H … 1
 
+    On a bandit it also forgets after a change, and sets aside a site that contradicts the others.
+
     Args:
         functions: "linear", "tabular", "logistic", "quadratic", "kernel", "neural", an instance
             from `fedgym.agents.functions`, a scikit-learn regressor or a torch module. With a
@@ -61,16 +63,20 @@ class Federation(ServedTeam):
         delta: The probability that the theory's bounds fail.
         noise: The rewards' sub-Gaussian noise level.
         personal: Give each agent the shared model plus a part of its own, for sites that differ.
-        min_batch: Only sums over at least this many rows leave an agent.
+        share: What leaves an agent: "rows", or "sums" over at least twice as many rows as the
+            function has features. An agent then acts on its own rows while they wait.
+        min_batch: Only sums over at least this many rows leave an agent. It implies "sums".
+        half_life: For a world known to drift: the team's samples after which one counts for half.
         privacy: A `fedgym.Privacy`, which all that an agent sends then keeps to.
 
     Attributes:
         bandit: Whether every step is a round of its own, whatever the task says.
+        watches: Whether it looks out for drift and faulty sites. No paper's algorithm does.
         alpha, beta, ridge: The settings in force, with defaults filled in.
     """
 
     saved: tuple[str, ...] = ("functions", "exploration", "own_trigger")
-    bandit = False
+    bandit, watches = False, True
     trigger_type: Callable[[float, float], Trigger] = Threshold
     takes_any_actions = True  # as far as its method does
     deep_options: Keywords = {}  # noqa: RUF012 (a subclass may set its own)
@@ -96,14 +102,18 @@ class Federation(ServedTeam):
         delta: float = 0.05,
         noise: float = 1.0,
         personal: bool = False,
+        share: str = "rows",
         min_batch: int | None = None,
         privacy: Privacy | None = None,
+        half_life: float | None = None,
         seed: int | None = None,
     ) -> None:
-        _check_together(trigger, alpha, personal, privacy)
+        _check_together(trigger, alpha, personal, privacy, half_life)
         super().__init__(env, n_agents, seed)
         self.caution(moving_units(env))
         self.min_batch, self.privacy = self.promise = Promise.of(min_batch, privacy)
+        self.share = "sums" if any(self.promise) and share == "rows" else share
+        self.half_life = None if half_life is None else checks.number("half_life", half_life, 1)
         self.download_on_join = download_on_join
         self.personal = self.has_own_models = bool(personal)
         horizon, self.discount = _horizon(self.task, discount, self.bandit)
@@ -116,7 +126,8 @@ class Federation(ServedTeam):
         if is_deep := self._settle("deep", is_named and self.discount is not None):
             self.method = self._deep_q_learning(exploration, beta, ridge)
         else:
-            features = self._features(functions, horizon, ridge, fixed=isinstance(beta, str))
+            checks.choice("share", self.share, ("rows", "sums"))
+            features = self._features(functions, horizon, beta, ridge)
             if _is_theory("beta", beta):
                 if exploration != "optimism":
                     raise ValueError('beta="theory" is proved only for exploration="optimism"')
@@ -125,7 +136,11 @@ class Federation(ServedTeam):
                 beta = theory_beta(features.functions, proved, total_episodes, delta, noise)
                 self.planned_episodes = total_episodes
             rule = rules.resolve(exploration).bound_to(self.task, features.bandit)
-            self.method = ValueIteration(features, rule, cast(Tree, beta), self.promise, personal)
+            self.method = ValueIteration(
+                features, rule, cast(Tree, beta), self.share, self.promise, personal,
+                self.watches and alpha != math.inf, self.half_life,
+            )  # fmt: skip
+            self.promise = Promise(self.method.batch or self.min_batch, privacy)
         self.functions, self.exploration = self.method.functions, self.method.exploration
         self.ridge, self.upload_rules = (
             self._settle("ridge", self.method.ridge),
@@ -146,6 +161,22 @@ class Federation(ServedTeam):
     def beta(self) -> float:
         method: Unchecked = self.method
         return self.server.latest.beta if isinstance(method, ValueIteration) else method.beta
+
+    @property
+    def wild(self) -> int:
+        """The samples that are held back for a wild reward or input."""
+        held = (sum(cast(SiteServer, each).verdicts().wild.values()) for each in self.servers)
+        return sum(held) + sum(learner.n_wild for learner in self.learners)
+
+    @property
+    def set_aside(self) -> list[int]:
+        """The agents whose data contradict the others', and that have models of their own."""
+        return list(self.server.verdicts().aside)
+
+    @property
+    def changes(self) -> list[int]:
+        """The server's sample count each time that it noticed a change, and forgot."""
+        return list(getattr(self.server, "changes", ()))
 
     @property
     def learners(self) -> list[SiteLearner]:
@@ -208,13 +239,15 @@ class Federation(ServedTeam):
             warnings.warn(f"{type(self).__name__} may not be learning: {cause}", stacklevel=4)
 
     def _features(
-        self, functions: classes.FunctionsLike, horizon: float, ridge: float | None, fixed: bool
+        self, functions: classes.FunctionsLike, horizon: float, beta: Beta, ridge: float | None
     ) -> FeatureMap:
         """The theorems are for `fixed` settings, and privacy for public ones."""
         checks.integer("the number of actions", self.task.n_actions)
+        fixed = isinstance(beta, str)
+        doubts = not (self.privacy or (beta is not None and ridge is not None))
         normalises = self._settle("normalises", ridge is None and not fixed and not self.privacy)
         resolved = classes.resolve(functions)
-        resolved = resolved if any(self.promise) else table_for_a_label(self.encoder, resolved)
+        resolved = resolved if self.share == "sums" else table_for_a_label(self.encoder, resolved)
         ridge = cast(float | None, self.settled.get("ridge", ridge))
         return FeatureMap(
             self.encoder,
@@ -223,6 +256,7 @@ class Federation(ServedTeam):
             self.discount,
             ridge,
             normalises,
+            doubts,
             self.n_agents,
             self.seed,
         )
@@ -231,14 +265,19 @@ class Federation(ServedTeam):
         checks.require("torch", "torch")
         from fedgym.agents.deep.method import DeepQLearning
 
-        given = {"ridge": ridge, "personal": self.personal or None} | self.promise._asdict()
+        given = {"ridge": ridge, "personal": self.personal or None, "half_life": self.half_life}
+        given |= self.promise._asdict()
         if unfit := [name for name, value in given.items() if value is not None]:
             raise ValueError(
                 f'{unfit[0]} has no meaning for the deep team, which "neural" with a discount is: '
                 'leave it out, or use functions="kernel"'
             )
         settings = cast(float, self.discount), exploration, beta, self.n_agents, self.seed
-        return DeepQLearning(self.encoder, *settings, **self.deep_options)
+        return DeepQLearning(self.encoder, *settings, share=self.share, **self.deep_options)
+
+    def _learner(self, index: int | None) -> Learner:
+        """A team of one knows all that its agent does, also what has not yet been sent."""
+        return super()._learner(0 if self.method.batch and self.n_agents == 1 else index)
 
     def _hand_in(self, senders: Collection[int]) -> None:
         """The server replies once every upload is in, so that each reply rests on the whole log."""
@@ -270,9 +309,13 @@ class Federation(ServedTeam):
         self.method.complete(stored, self.learners, self.servers)
 
 
-def _check_together(trigger: object, alpha: Alpha, personal: bool, privacy: object) -> None:
+def _check_together(
+    trigger: object, alpha: Alpha, personal: bool, privacy: object, half_life: float | None
+) -> None:
     if trigger is not None and alpha is not None:
         raise ValueError("alpha is the default trigger's threshold: pass it or trigger")
+    if privacy and half_life is not None:
+        raise ValueError("under privacy each batch is as large as all before it: drop half_life")
     if privacy and (trigger or personal or alpha is not None):
         raise ValueError(
             "privacy sets the times of exchanges by counts alone, and hides whose data differ: "

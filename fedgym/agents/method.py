@@ -15,6 +15,7 @@ class Method(ABC):
     Attributes:
         functions, exploration: Parts whose state a checkpoint holds.
         alpha: The trigger's threshold, unless the user sets one.
+        batch: The least number of rows in a sum, where only sums leave a site.
         counts_steps: Whether the policy depends on a step that observations do not show.
     """
 
@@ -23,6 +24,7 @@ class Method(ABC):
     upload_rules: UploadRules
     alpha: float
     ridge: float | None = None
+    batch: int | None = None
     counts_steps = False
 
     @abstractmethod

@@ -2,7 +2,8 @@
 
 from functools import cached_property
 
-from fedgym.agents.federation import Alpha, Beta, Federation
+from fedgym.agents.algorithms import Published
+from fedgym.agents.federation import Alpha, Beta
 from fedgym.agents.functions import FunctionsLike
 from fedgym.core.task import Problem
 from fedgym.core.types import Array, Tree
@@ -11,7 +12,7 @@ from fedgym.federation.seams import Aggregator, Learner, Link, Upload
 from fedgym.federation.traffic import size_of
 
 
-class Independent(Federation):
+class Independent(Published):
     """Agents that never share. Each has a server of its own, which costs it no messages.
 
     Args:
@@ -58,7 +59,7 @@ class Halves(Counted):
         return delta
 
 
-class Pooled(Federation):
+class Pooled(Published):
     """Agents that hold all data: each downloads before every episode and uploads after it."""
 
     why_no_network = "it stands for agents that see all data at once"

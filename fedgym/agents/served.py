@@ -12,7 +12,7 @@ from fedgym.agents.team import Team
 from fedgym.core.checks import LARGEST
 from fedgym.core.types import Array, Tree
 from fedgym.federation.privacy import Noise, Promise
-from fedgym.federation.seams import Aggregator, Learner, M
+from fedgym.federation.seams import Aggregator, Learner, M, Site
 
 if TYPE_CHECKING:
     from fedgym.data.logs.steps import Steps
@@ -30,6 +30,17 @@ class Summary(NamedTuple):
     @property
     def largest_reward(self) -> float:
         return max(-self.lowest_reward, self.highest_reward)
+
+
+class Verdicts(NamedTuple):
+    """What a server does not believe: each site's wild samples, and whole sites."""
+
+    wild: dict[Site, int]
+    aside: list[Site]
+
+
+class NeedsRows(ValueError):
+    """This team cannot learn from sums."""
 
 
 class Payload(Protocol):
@@ -73,6 +84,7 @@ class SiteLearner(Learner[P, M]):
     unsent: object
     step: int
     n_sent: int
+    n_wild = 0  # of the unsent rows
 
     @property
     @abstractmethod
@@ -97,14 +109,12 @@ class SiteLearner(Learner[P, M]):
 
 
 class SiteServer(Aggregator[P, M]):
-    """An aggregator of which `copy.copy` makes one to which `add` may be tried.
-
-    Attributes:
-        largest_reward: In size, of all its `samples`.
-    """
+    """An aggregator of which `copy.copy` makes one to which `add` may be tried."""
 
     samples: int
-    largest_reward: float
+
+    def verdicts(self) -> Verdicts:
+        return Verdicts({}, [])
 
 
 class ServedTeam(Team):
@@ -112,12 +122,14 @@ class ServedTeam(Team):
 
     Attributes:
         functions: A part that the server's sites must all have the same, such as random features.
+        share: What leaves a site: "rows", "sums" or "weights".
         promise: What a site promises for its rows.
         noise_source: That of a real site. In one process, noise is simulated.
         log_horizon: By which a log's rows are cut into steps.
     """
 
     functions: object
+    share: str
     promise = Promise()
     noise_source: Noise | None = None
     log_horizon: float

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # What a user with a table and no --agent wants to know. Alone, a site refits far more often
 # than the team talks, since that costs it no messages.
 TOGETHER = {"together": "AsyncNLinUCB(functions=kernel)"}
+SUMS = {"sums": "Federation(functions=kernel, share=sums)"}
 ALONE = {"alone": "Independent(functions=kernel, alpha=0.5)"}
 PERSONAL = {"personal": "Federation(functions=kernel, personal=True)"}
 
@@ -81,7 +82,7 @@ def run_comparison(arguments: argparse.Namespace) -> int:
         if "data" not in table or not {"label", "schema"} & set(table):
             raise ValueError("a table needs both --data and --label")
         envs = [*envs, Entry("DatasetBandit", table, Path(table["data"]).name)]
-        agents = agents or TOGETHER | ALONE | (PERSONAL if "site" in table else {})
+        agents = agents or TOGETHER | SUMS | ALONE | (PERSONAL if "site" in table else {})
     if not envs or not agents:
         raise ValueError("compare needs --env and --agent, or --data and --label")
     names = "episodes", "steps", "seeds", "schedule", "eval_every", "out", "workers", "cluster"

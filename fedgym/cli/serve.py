@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from fedgym.cli import Commands
 from fedgym.core import checks
+from fedgym.core.types import Keywords
 
 if TYPE_CHECKING:
     from fedgym.service.database import Database
@@ -85,16 +86,20 @@ def show_status(arguments: argparse.Namespace) -> None:
         status = database.status()
     if arguments.json:
         return print(json.dumps(status, indent=2))
-    print(f"{'samples':>12}{'uploads':>9}{'mean reward':>13}  {'last upload':<27}site")
+    print(f"     samples  uploads  waiting  wild  mean reward  {'last upload':<27}site")
     for name, site in status["sites"].items():
         mean = "-" if site["mean_reward"] is None else f"{site['mean_reward']:.4g}"
-        counts = f"{site['samples']:>12,}{site['uploads']:>9,}{mean:>13}"
         token = " (revoked)" if site["revoked"] else "" if site["confirmed"] else " (unconfirmed)"
-        print(f"{counts}  {site['last_upload'] or '-':<27}{name}{token}")
-    print(f"{status['samples']:>12,}{status['uploads']:>9,}  in all")
+        aside = " (set aside)" * site["set_aside"]
+        print(f"{_counts(site)}{mean:>13}  {site['last_upload'] or '-':<27}{name}{token}{aside}")
+    print(f"{_counts(status)}  in all")
     for name, site in status["sites"].items():
         for warning in site["warnings"]:
             print(f"warning: {name} is far from the other sites: {warning}")
+
+
+def _counts(of: Keywords) -> str:
+    return "{samples:>12,}{uploads:>9,}{waiting:>9,}{wild:>6,}".format_map(of)
 
 
 def back_up(arguments: argparse.Namespace) -> None:

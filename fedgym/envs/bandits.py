@@ -4,6 +4,7 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -11,13 +12,14 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from fedgym.core import checks
-from fedgym.core.randomness import generator
+from fedgym.core.randomness import child_seed, generator
 from fedgym.core.task import Task
 from fedgym.core.types import Array, Integers, Keyword, Observation, Reals
 from fedgym.envs.base import BatchEnv, Move, instance_generator
 from fedgym.envs.sphere import unit_vectors
 
 MAX_ENTRIES = 10**7  # in one round's arm vectors
+KEPT_INSTANCES = 8
 
 
 class ArmBandit(BatchEnv):
@@ -89,9 +91,14 @@ class ArmBandit(BatchEnv):
         return ~np.isnan(state[..., 0]) if self.min_arms else None
 
     def move(self, state: Array, action: Integers, noise: Array) -> Move:
-        # An absent arm stands in as a copy of the first, which is always offered.
+        return self._outcome(state, action, noise, self.mean_reward(self._offered(state)))
+
+    def _offered(self, state: Array) -> Array:
+        """An absent arm stands in as a copy of the first, which is always offered."""
         arms = np.where(np.isnan(state), state[..., :1, :], state) if self.min_arms else state
-        means = self.mean_reward(arms.astype(np.float64))
+        return arms.astype(np.float64)
+
+    def _outcome(self, state: Array, action: Integers, noise: Array, means: Array) -> Move:
         rounds = () if means.ndim == 1 else (np.arange(len(means)),)
         played, best = means[*rounds, action], means[*rounds, means.argmax(axis=-1)]
         return Move(state, self.pay(played, noise), best - played, True)
@@ -104,6 +111,18 @@ class ArmBandit(BatchEnv):
         )
 
 
+@dataclass
+class Numbered:
+    """Each round's noise beside its number, so that `move` can stay a pure function."""
+
+    draw: Callable[[np.random.Generator, int], Array]
+    drawn: int = 0
+
+    def __call__(self, rng: np.random.Generator, n: int) -> Array:
+        self.drawn += n
+        return np.column_stack([self.draw(rng, n), np.arange(self.drawn - n, self.drawn)])
+
+
 class SphereBandit(ArmBandit):
     """Arms uniform on the unit sphere, and a mean reward that `instance_seed` fixes.
 
@@ -111,6 +130,8 @@ class SphereBandit(ArmBandit):
         heterogeneity: h, from 0 to 1. A site's mean reward is √(1 − h²) of the shared one and h of
             one of its own.
         site_index: Which site this is.
+        change_at: After this many rounds since the last seeded reset, a new instance is drawn.
+        drift: The share of the way to a new instance that the mean reward moves in each round.
     """
 
     def __init__(
@@ -121,15 +142,57 @@ class SphereBandit(ArmBandit):
         instance_seed: int = 0,
         heterogeneity: float = 0.0,
         site_index: int = 0,
+        change_at: int | None = None,
+        drift: float = 0.0,
         **options: Keyword,
     ) -> None:
+        self.change_at = (
+            math.inf if change_at is None else checks.integer("change_at", change_at, 0)
+        )
+        self.drift = checks.number("drift", drift, 0, 1, "[]")
         super().__init__(dim, n_arms, noise, **options)
-        self.draw_instance(instance_generator(instance_seed))
-        site_index = checks.integer("site_index", site_index, low=0)
-        if own := checks.number("heterogeneity", heterogeneity, 0, 1, "[]"):
+        self.instance_seed, self.site_index = (
+            instance_seed,
+            checks.integer("site_index", site_index, 0),
+        )
+        self.heterogeneity = checks.number("heterogeneity", heterogeneity, 0, 1, "[]")
+        self._become(instance_generator(instance_seed), instance_seed)
+        self._later: dict[int, Self] = {}
+
+    @property
+    def changes(self) -> bool:
+        return self.change_at < math.inf or self.drift > 0
+
+    def move(self, state: Array, action: Integers, noise: Array) -> Move:
+        if not self.changes:
+            return super().move(state, action, noise)
+        noise, rounds = np.moveaxis(noise, -1, 0)
+        place = self.drift * rounds + (rounds >= self.change_at)  # among the instances
+        arms, means = self._offered(state), np.zeros(state.shape[:-1])
+        for number in np.unique([np.floor(place), np.ceil(place)]):
+            share = np.maximum(1 - abs(place - number), 0)[..., None]
+            means += share * self._instance(int(number)).mean_reward(arms)
+        return self._outcome(state, action, noise, means)
+
+    def _become(self, rng: np.random.Generator, seed: int) -> None:
+        self.draw_instance(rng)
+        if own := self.heterogeneity:
             other = copy.copy(self)
-            other.draw_instance(generator(instance_seed, "site", site_index))
+            other.draw_instance(generator(seed, "site", self.site_index))
             self.blend(math.sqrt(1 - own**2), other, own)
+
+    def _instance(self, number: int) -> Self:
+        if number and number not in self._later:
+            seed, later = child_seed(self.instance_seed, "change", number), copy.copy(self)
+            later._later = {}
+            later._become(instance_generator(seed), seed)
+            self._later = dict([*self._later.items(), (number, later)][-KEPT_INSTANCES:])
+        return self._later[number] if number else self
+
+    def _open_streams(self, seed: int | None) -> None:
+        super()._open_streams(seed)
+        if self.changes:
+            self.noise.draw = Numbered(self.draw_noise)
 
     @abstractmethod
     def draw_instance(self, rng: np.random.Generator) -> None: ...

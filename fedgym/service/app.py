@@ -177,5 +177,12 @@ def serve(file: Path, folder: Path, host: str, port: int, tls: tuple[Path, Path]
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         shown = f"[{host}]" if ":" in host else host
         print(f"Serving on http{'s' * bool(tls)}://{shown}:{listener.getsockname()[1]}", flush=True)
+        team = server.team
+        size = (
+            f", in batches of at least {team.promise.min_batch:,} rows"
+            if team.promise.min_batch
+            else ""
+        )
+        print(f"Sites share {team.share}{size}", flush=True)
         log.info("%s holds %d samples", folder, server.server.samples)
         uvicorn.Server(settings).run([listener])

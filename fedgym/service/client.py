@@ -33,6 +33,7 @@ def connect(
     refresh: Seconds | None = None,
     expire_after: Seconds = WEEK,
     adopt: bool = False,
+    allow_rows: bool = False,
     min_batch: int | None = None,
     privacy: Privacy | None = None,
 ) -> RemoteAgent:
@@ -53,7 +54,8 @@ def connect(
         expire_after: The seconds for which a decision waits for its reward, and an upload is
             kept in case the server loses it; by default a week.
         adopt: Deliver what `state` holds to this server, though it was kept for another.
-        min_batch: Refuse a server whose own `min_batch` is less than this.
+        allow_rows: Agree to a server that wants rows, and not only sums or weights.
+        min_batch: Refuse a server whose batches may have fewer rows than this.
         privacy: Refuse a server whose own `privacy` has a larger ε or δ than this.
     """
     index, lifetime = checks.integer("index", index, low=0), _seconds("expire_after", expire_after)
@@ -71,7 +73,7 @@ def connect(
                 raise
             log.warning("%s. The site starts with the model in %s", outage, journal.folder)
             about, is_away = journal.read("team")[0], True
-        team = compatibility.join(about, journal, adopt, asked)
+        team = compatibility.join(about, journal, adopt, asked, allow_rows is True)
         retention = Retention(lifetime, connection.server_time)
         agent = RemoteAgent(
             team, about, connection, journal, retention, seed, index, background, refresh

@@ -21,7 +21,7 @@ FIXED_IF_STATED = ("ridge", "seed")
 def team_in(database: Database, config: Config) -> tuple[ServedTeam, str]:
     """The folder's team and its id. An empty folder is given to this one."""
     if not (stored := database.fact("team")):
-        team, name = config.build(), uuid.uuid4().hex
+        team, name = config.sharing_least().build(), uuid.uuid4().hex
         with database.writing():
             first = describe(team) | {"problem": config.problem, "id": name}
             database.set_facts(team=wire.pack_quickly(first))
@@ -42,16 +42,23 @@ def team_in(database: Database, config: Config) -> tuple[ServedTeam, str]:
     return build(now, config.task), first["id"]
 
 
-def join(about: Description, journal: Journal, adopt: bool, asked: Promise) -> ServedTeam:
+def join(
+    about: Description, journal: Journal, adopt: bool, asked: Promise, allow_rows: bool
+) -> ServedTeam:
     """The team that a server describes, if the site's folder and what it asks for allow it."""
     team, known = build(about), next(iter(journal.read("team")), about)
     _check_promises(team.promise, asked)
-    if about["arguments"].get("share") == "rows" != known["arguments"].get("share"):
-        raise ValueError("the server now wants rows: to agree to that, give the site a new folder")
-    then = Promise(*map(known["arguments"].get, Promise._fields))
-    if team.promise != then:
+    if team.share == "rows" and not (allow_rows or journal.read("allows rows")):
         raise ValueError(
-            f"the server offers {team.promise}, and this site's folder was begun with {then}: "
+            "this server wants each row, which it keeps and other sites can work out. To agree to "
+            "that, pass allow_rows=True to connect, or --allow-rows to fedgym site"
+        )
+    then, now = (Promise(*map(each["arguments"].get, Promise._fields)) for each in (known, about))
+    if team.share == "rows" != known["arguments"]["share"] and not any(then):
+        raise ValueError("the server now wants rows: to agree to that, give the site a new folder")
+    if now != then:
+        raise ValueError(
+            f"the server offers {now}, and this site's folder was begun with {then}: "
             "to agree to that, give the site a new folder"
         )
     with journal.writing():
@@ -93,8 +100,9 @@ def _adopt(old: Description, new: Description, journal: Journal, allowed: bool) 
 
 def _difference(first: Description, config: Config) -> str | None:
     """The first way in which the file differs from what the folder was begun with."""
-    defaults = config.build().call.keywords
     began = first["arguments"]
+    config = config._replace(arguments={"share": began["share"]} | config.arguments)
+    defaults = config.build().call.keywords
     given = {key: defaults[key] for key in FIXED if key in defaults} | config.arguments
     fixed = [key for key in (*FIXED, *FIXED_IF_STATED) if key in began and key in given]
     private = bool(began.get("privacy"))

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from fedgym import registry
-from fedgym.agents.served import ServedTeam
+from fedgym.agents.served import NeedsRows, ServedTeam
 from fedgym.core import checks
 from fedgym.core.files import as_path, read_toml
 from fedgym.core.task import Task
@@ -64,8 +64,23 @@ class Config(NamedTuple):
     arguments: Keywords
     problem: Keywords  # the env or the task as the file gives it, which a state folder holds it to
 
+    def sharing_least(self) -> "Config":
+        """With the default of a new state folder: sums, or for the deep team weights."""
+        has_discount = self.arguments.get("discount") or (
+            self.task.discount and not self.task.horizon
+        )
+        is_deep = self.arguments.get("functions") == "neural" and has_discount
+        least = "weights" if is_deep or self.agent == "AsyncDQN" else "sums"
+        return self._replace(arguments={"share": least} | self.arguments)
+
     def build(self) -> ServedTeam:
-        team = build({"agent": self.agent, "arguments": self.arguments}, self.task)
+        try:
+            team = build({"agent": self.agent, "arguments": self.arguments}, self.task)
+        except NeedsRows as error:
+            raise ValueError(
+                f'{error}. To let rows leave the sites, add the line share = "rows" at the top of '
+                "team.toml, and have each site call connect(..., allow_rows=True)"
+            ) from error
         if team.has_own_models and team.looks_ahead:
             raise ValueError("personal = true can be served only for a bandit")
         return team
@@ -89,8 +104,8 @@ def read_config(path: Path) -> Config:
     arguments = {key: document[key] for key in accepted if key in document}
     if code := {"trigger", "encoder", "faulty"} & set(arguments):
         raise ValueError(f"no code crosses the wire, so a served team has no {min(code)} of yours")
-    if "share" in accepted:
-        arguments.setdefault("share", "weights")
+    if document.get("share") == "rows" and {"min_batch", "privacy"} & set(document):
+        raise ValueError(f'{path}: min_batch and privacy are for sums, so drop share = "rows"')
     if table := file.compress:
         arguments["compress"] = TopK(table.k) if table.k else Quantize(cast(int, table.bits))
     if file.privacy:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fedgym.agents.served import Summary
+from fedgym.agents.served import Summary, Verdicts
 from fedgym.core.types import Tree
 from fedgym.service import wire
 from fedgym.service.storage import open_database, transaction
@@ -114,8 +114,11 @@ class Database:
         empty: Tree = {"samples": 0, "uploads": 0, "last_upload": None, "mean_reward": None}
         sites: dict[str, Tree] = {
             name: empty
-            | {"revoked": not token, "confirmed": self._is_confirmed(name), "warnings": []}
-            for name, token in self.execute("SELECT name, token_hash FROM sites ORDER BY name")
+            | {"waiting": waiting, "wild": wild, "set_aside": bool(aside), "warnings": []}
+            | {"revoked": not token, "confirmed": self._is_confirmed(name)}
+            for name, token, waiting, wild, aside in self.execute(
+                "SELECT name, token_hash, waiting, wild + held, aside FROM sites ORDER BY name"
+            )
         }
         for name, uploads, last, *_ in rows:
             sites[name] |= {
@@ -125,8 +128,27 @@ class Database:
                 "mean_reward": summaries[name].mean_reward,
                 "warnings": list(oddities(name, summaries)),
             }
-        totals = {key: sum(each[key] for each in sites.values()) for key in ("samples", "uploads")}
+        for site in sites.values():
+            site["warnings"] += ["its rewards contradict theirs, so it is set aside"] * site[
+                "set_aside"
+            ]
+        counts = "samples", "uploads", "waiting", "wild"
+        totals = {key: sum(each[key] for each in sites.values()) for key in counts}
         return {"sites": sites, **totals, "format_version": len(migrations.SERVER)}
+
+    def note_verdicts(self, verdicts: Verdicts) -> None:
+        """Inside `writing`."""
+        self.execute("UPDATE sites SET wild = 0, aside = 0 WHERE wild OR aside")
+        for site in {*verdicts.wild, *verdicts.aside}:
+            row = verdicts.wild.get(site, 0), site in verdicts.aside, site
+            self.execute("UPDATE sites SET wild = ?, aside = ? WHERE name = ?", row)
+
+    def note_waiting(self, site: str, rows: int, wild: int) -> None:
+        """It is only for `status`, so a full disk does not fail a download."""
+        row = rows, wild, site
+        if not self._value("SELECT 1 FROM sites WHERE waiting = ? AND held = ? AND name = ?", *row):
+            with contextlib.suppress(OSError), self.writing():
+                self.execute("UPDATE sites SET waiting = ?, held = ? WHERE name = ?", row)
 
     def fact(self, name: str) -> bytes | None:
         return self._value("SELECT content FROM facts WHERE name = ?", name)

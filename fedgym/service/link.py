@@ -26,10 +26,22 @@ class HttpLink:
         self.epoch: str | None = None
         self.in_step = False
 
-    def exchange(self, upload: Upload, time: float | None) -> Download | None:
-        """None if the epoch is over. `time` is that of an upload which is being sent again."""
+    def exchange(
+        self, upload: Upload, time: float | None, waiting: tuple[int, int]
+    ) -> Download | None:
+        """None if the epoch is over.
+
+        Args:
+            time: That of an upload which is being sent again.
+            waiting: How many rows the site still holds, and how many of them are wild.
+        """
         holds, self.in_step = upload.holds if self.in_step else None, False
-        message = {"server": self.server_id, "epoch": self.epoch, "holds": holds}
+        message = {
+            "server": self.server_id,
+            "epoch": self.epoch,
+            "holds": holds,
+            "waiting": waiting,
+        }
         message |= {"id": upload.id, "data": upload.data} | ({"time": time} if time else {})
         reply = self.connection.call("exchange", message)
         return reply and Download(reply["delta"], reply["time"])

@@ -9,6 +9,9 @@ from fedgym.core.types import Tree
 OF_SITES = {
     "samples": "Samples that the server holds",
     "uploads": "Uploads that the server holds",
+    "waiting": "Rows that waited at the site, when it last said",
+    "wild": "Samples that are held back for a wild value",
+    "set_aside": "Whether it contradicts the other sites, and has a model of its own",
     "mean_reward": "The mean of their rewards",
     "warnings": "Ways in which its values are far from the other sites'",
     "last_upload_timestamp_seconds": "When it last uploaded",

@@ -11,15 +11,13 @@ from typing import cast
 import filelock
 import numpy as np
 
-from fedgym.agents.served import SiteServer, Summary
-from fedgym.core.outliers import FAR
+from fedgym.agents.served import SiteServer
 from fedgym.core.types import Tree
 from fedgym.service import admin, wire
 from fedgym.service.compatibility import team_in
 from fedgym.service.config import Config
-from fedgym.service.database import Database
+from fedgym.service.database import FILE, Database
 from fedgym.service.description import Description, describe
-from fedgym.service.summaries import ENOUGH
 from fedgym.storage import state
 from fedgym.storage.migrations.databases import restore_version_1
 
@@ -52,7 +50,8 @@ class DurableServer:
     _snapshot_seconds: float
 
     def __init__(self, config: Config, folder: Path) -> None:
-        config.build()  # a bad file must leave no folder
+        if not (folder / FILE).exists():
+            config.sharing_least().build()  # a bad file must leave no folder
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.ExitStack() as opened:
             lock = filelock.FileLock(folder / "server.lock", timeout=0, thread_local=False)
@@ -107,6 +106,9 @@ class DurableServer:
             if not self.database.holds(site, message["id"]):
                 self._receive(site, message)
             stored_at = self.database.time_of(site, message["id"])
+        match message.get("waiting"):
+            case (int(rows), int(wild)) if 0 <= min(rows, wild) <= max(rows, wild) < 2**53:
+                self.database.note_waiting(site, rows, wild)
         holds = message.get("holds") if epoch == self.epoch else None
         return {"delta": self.server.delta(site, holds), "time": stored_at}
 
@@ -124,10 +126,10 @@ class DurableServer:
                 trial.add(site, data)
         except ArithmeticError as error:
             raise ValueError(f"no finite model fits this upload: {error}") from error
-        self._report_wild_rewards(site, summary := data.summary())
         content = wire.pack({"id": name, "data": data})
         with self.database.writing():
-            self._last = self.database.store(site, name, content, summary, moment)
+            self._last = self.database.store(site, name, content, data.summary(), moment)
+            self.database.note_verdicts(trial.verdicts())
         self.server = trial  # only now that it is on disk
         self.server.model("")  # a server may put its work off until then
         self._replay_seconds += time.monotonic() - start
@@ -150,6 +152,8 @@ class DurableServer:
             server.add(site, self.team.upgraded(data))
             server.model("")
             last = number
+        with self.database.writing():
+            self.database.note_verdicts(server.verdicts())
         self.server, self.epoch, self._last = server, uuid.uuid4().hex[:12], last
         self.erasure = erasure  # last, since until then other threads must not serve the model
         self._replay_seconds = 0.0 if last == saved else time.monotonic() - start
@@ -174,14 +178,6 @@ class DurableServer:
         if not isinstance(message, dict) or message.get("server") != self.id:
             raise Misdirected("this message is for a server with another state folder")
         return message
-
-    def _report_wild_rewards(self, site: str, summary: Summary) -> None:
-        usual = self.server.largest_reward
-        if self.server.samples >= ENOUGH and summary.largest_reward > FAR * usual > 0:
-            log.warning(
-                "site %r sent a reward of size %g, where the largest so far is %g. If it is a "
-                "mistake, `fedgym forget` undoes it", site, summary.largest_reward, usual,
-            )  # fmt: skip
 
 
 def _is_id(name: object) -> bool:

@@ -207,7 +207,7 @@ class RemoteAgent(Agent):
         for part, kind in ((learner.unsent, "unsent"), (self.learnt, "learnt")):
             for stored in read(kind):
                 state.restore(part, self.algorithm.upgraded(stored))
-        for model in read("model"):
+        for model in read("model") or [learner.model]:
             learner.download(self.algorithm.upgraded(model))
         for learner.step, *step in read("step"):
             learner.observe(Step(*step))

@@ -88,8 +88,8 @@ class Uploader:
         if not outbox.journal.folder:  # so there is no next `connect` to offer them again
             outbox.waiting, outbox.refused = outbox.waiting + outbox.refused, []
         self.client.post()
-        if not outbox.waiting and outbox.receipts()[0]:
-            outbox.ask()  # the server may have been restored since
+        if outbox.learner.n_unsent or outbox.receipts()[0]:
+            outbox.ask()  # to say what waits; and the server may have been restored since
         trouble = self.wait(seconds)
         left = outbox.waiting + ([] if outbox.journal.folder else outbox.refused)
         return (trouble or self.trouble) if any(each.data for each in left) else None
@@ -145,7 +145,7 @@ class Uploader:
                 with self.lock:
                     self._fail(error)
 
-    def _next_job(self) -> tuple[Upload, float | None] | None:
+    def _next_job(self) -> tuple[Upload, float | None, tuple[int, int]] | None:
         with self.lock:
             self.lock.notify_all()
             outbox = self.outbox
@@ -162,7 +162,8 @@ class Uploader:
                 if self._awake and due <= now:
                     self._tries += 1
                     self.client.deliver()  # which brings the request
-                    return self._request, outbox.time_of(self._request)
+                    waiting = outbox.learner.n_unsent, outbox.learner.n_wild
+                    return self._request, outbox.time_of(self._request), waiting
                 self.lock.wait(due - now if self._awake and due < math.inf else None)
         return None
 

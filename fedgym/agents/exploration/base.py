@@ -59,11 +59,13 @@ class Exploration:
             call them on many episodes at once, which is quicker and gives the same run.
         saved: The attributes that change as it is used, which a checkpoint should hold.
         growth: How much it needs of the growth in β that keeps optimism from giving an action up.
+        explores: Whether a larger β makes it try what it knows least.
     """
 
     stateless = False
     saved: tuple[str, ...] = ()
     growth = 1.0
+    explores = True
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

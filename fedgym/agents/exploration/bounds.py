@@ -22,7 +22,7 @@ class Greedy(Exploration):
 class Pessimism(Exploration):
     """Q = fit − β·width (Jin, Yang and Wang 2021). `predict` keeps the penalty."""
 
-    stateless = True
+    stateless, explores = True, False
 
     def backup(self, scores: Scores) -> Array:
         return scores.values - scores.beta * scores.widths

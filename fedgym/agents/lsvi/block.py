@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from fedgym.agents.lsvi.learner import LSVILearner
 from fedgym.agents.lsvi.scores import QScores
 from fedgym.agents.lsvi.statistics import Transitions
+from fedgym.agents.lsvi.surprise import LIMIT
 from fedgym.core.types import Array, Reals
 
 
@@ -31,6 +32,7 @@ class Block:
         scores = QScores(learner.features, learner.model, step, self.states)
         actions = learner.exploration.choose(scores, self.legal, self.uniforms[:, h])
         self.spent[:, step] += scores.widths[np.arange(len(actions)), actions] ** 2
+        self.fitted = scores.values[np.arange(len(actions)), actions]
         played = self.layout.played(self.states, actions)
         self.steps.append([np.full(len(actions), step), played, actions])
         return actions
@@ -52,9 +54,14 @@ class Block:
         self.spent[0] += learner.spent_at
         spent = self.spent.cumsum(axis=0)
         kept = min(len(spent), most, int(spent.max(axis=1).searchsorted(quiet_below)) + 1)
+        if watches := bool(learner.model.noise):
+            surprises = learner.surprises(self.steps[0][-1] - self.fitted)
+            kept = min(kept, int(np.sum(np.cumsum(surprises.max(axis=1) >= LIMIT) == 0)) + 1)
         columns = zip(*self.steps, strict=True)
         learner.keep(Transitions.of(*(_in_order_of_play(column, kept) for column in columns)))
         learner.spent_at = spent[kept - 1].tolist()
+        if watches:
+            learner.note(surprises[kept - 1])
         learner.random.take(self.uniforms[:kept].size)
         return kept
 

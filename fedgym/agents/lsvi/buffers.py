@@ -66,6 +66,10 @@ class ReplayBuffer:
         assert self.rows
         return RowDesign(self.features, self.rows, units)
 
+    def everything(self) -> list[Statistics]:
+        """From which it could be made again."""
+        return [self.rows] if self.features.rescales and self.rows else self._parts()
+
     def in_order_from(self) -> Array | float:
         """For each head, after how many samples `rows` holds all the rest in order of arrival."""
         return np.inf if self.features.layout.n_states else 0

@@ -32,8 +32,7 @@ class Delta(Record):
     def packed(self) -> dict[str, object]:
         model = self.model
         if model and self.builds_on_held:  # the learner has the units, but for an MDP's baseline
-            units = Units(baseline=model.units.baseline)
-            model = Model(model.q, model.beta, units, model.version, model.since)
+            model = replace(model, units=Units(baseline=model.units.baseline))
         return vars(self) | {"model": model, "result": None}
 
 

@@ -32,6 +32,7 @@ class FeatureMap:
     Args:
         horizon: H, which is 1 for a bandit, or 1/(1−γ).
         normalises: Whether to adapt to the units of the data. A user's own ridge fixes them.
+        doubts: Whether a bandit's wild rewards and inputs are held back: see screen.py.
 
     Attributes:
         least_squares: The class, if Σ φφᵀ and Σ φy are all that it needs of the data.
@@ -42,7 +43,7 @@ class FeatureMap:
 
     def __init__(
         self, encoder: Encoder, functions: FunctionClass, horizon: float, discount: float | None,
-        ridge: float | None, normalises: bool, n_agents: int, seed: int,
+        ridge: float | None, normalises: bool, doubts: bool, n_agents: int, seed: int,
     ) -> None:  # fmt: skip
         self.task = task = encoder.task
         self.layout = layout = layout_for(encoder, functions, horizon == 1 and discount is None)
@@ -72,6 +73,7 @@ class FeatureMap:
         self.least_squares = (
             functions if isinstance(functions, LeastSquares) and self.is_ours else None
         )
+        self.doubts = doubts and self.bandit
         self._check_size()
 
     @property
@@ -125,7 +127,7 @@ class FeatureMap:
             x, count = features[own], rows.count[own]
             grams[head], moments[head] = self.least_squares.gram(x, count), rows.reward[own].dot(x)
             totals[head] = count.dot(x)
-        *_, paid, squares, plays = RewardStatistics.of(rows, self.layout.n_actions)
+        *_, paid, squares, plays, _ = RewardStatistics.of(rows, self.layout.n_actions)
         count, powers = plays.reshape(heads, -1).sum(axis=1), np.array([paid, squares])
         return Sums(rows.reward_range, tuple(grams), tuple(moments), count, totals, plays, powers)
 

@@ -12,6 +12,7 @@ from fedgym.agents.lsvi.features import FeatureMap
 from fedgym.agents.lsvi.model import Model
 from fedgym.agents.lsvi.scores import QScores
 from fedgym.agents.lsvi.statistics import Statistics, Transitions
+from fedgym.agents.lsvi.surprise import LIMIT, cusum
 from fedgym.agents.lsvi.unsent import Row, Unsent
 from fedgym.agents.served import SiteLearner
 from fedgym.core.randomness import Stream
@@ -22,6 +23,8 @@ from fedgym.storage.state import own_copy
 if TYPE_CHECKING:
     from fedgym.data.logs.steps import Steps
 
+ALARM = 1e12  # what a surprise adds to Σ width², so that any trigger that reads that fires
+
 
 class LSVILearner(SiteLearner[Statistics, Model]):
     """Its model is frozen between exchanges.
@@ -29,9 +32,10 @@ class LSVILearner(SiteLearner[Statistics, Model]):
     Attributes:
         unsent: Z_loc, the steps that the server lacks.
         spent_at: Σ width² since its last upload, at each step: the left side of eqs. 4 and 8.
+        surprise: The CUSUM of its residuals, where the server watches for changes.
     """
 
-    saved: tuple[str, ...] = ("model", "random", "unsent", "spent_at", "step")
+    saved: tuple[str, ...] = ("model", "random", "unsent", "spent_at", "step", "surprise")
     unsent: Unsent
 
     def __init__(
@@ -41,11 +45,17 @@ class LSVILearner(SiteLearner[Statistics, Model]):
         self.features, self.exploration, self.random = features, exploration, random
         self.model, self.first_model, self.unsent = model, model, unsent
         self.spent_at, self.step = [0.0] * features.n_steps, 0
+        self.surprise = np.zeros(2)
         self._last: tuple[Array | None, int, QScores | None] = None, 0, None
 
     @property
     def spent(self) -> float:  # type: ignore[override]
         return max(self.spent_at)
+
+    @property
+    def acting(self) -> Model:
+        """The model that it acts on."""
+        return self.model
 
     @property
     def n_unsent(self) -> int:
@@ -70,17 +80,29 @@ class LSVILearner(SiteLearner[Statistics, Model]):
         """Keep it for the next upload, and add its width² to what is spent."""
         layout, action = self.features.layout, step.action
         x, at, scores = self._last
-        if not (scores and x is step.x and at == self.step and scores.model is self.model):
+        if not (scores and x is step.x and at == self.step and scores.model is self.acting):
             scores = self._scores_at(step.x)
         row: Row = scores.step, layout.played_once(scores.states, action), action, step.reward
         if step.next_x is not None:
             row += layout.states(step.next_x[None])[0], not step.terminated, step.next_legal
         self.spent_at[scores.step] += scores.widths.item(action) ** 2
-        self.unsent.append(row)
+        if self.model.noise:
+            self.note(self.surprises(np.array([step.reward - scores.values.item(action)]))[0])
+        self._append(row)
         self.step = 0 if step.terminated or step.truncated else self.step + 1
+
+    def surprises(self, errors: Array) -> Array:
+        """What `surprise` would be [n, 2] after each of these rewards less its fitted value."""
+        return cusum(self.surprise, errors - self.acting.units.baseline, *self.model.noise or ())
+
+    def note(self, surprise: Array) -> None:
+        self.surprise = surprise
+        if max(surprise) >= LIMIT:
+            self.spent_at[0] += ALARM
 
     def upload(self) -> Statistics | None:
         self.spent_at = [0.0] * self.features.n_steps
+        self.surprise = self.surprise * (max(self.surprise) < LIMIT)
         return self.unsent.take()
 
     def download(self, model: Model) -> None:
@@ -118,7 +140,7 @@ class LSVILearner(SiteLearner[Statistics, Model]):
     def values(self, x: Array, steps: Array) -> Array:
         values, baseline = (
             np.empty((len(x), self.features.task.n_actions)),
-            self.model.units.baseline,
+            self.acting.units.baseline,
         )
         for rows, scores in self.scores(x, steps):
             values[rows] = checked(self.exploration, "exploit", scores)
@@ -129,7 +151,7 @@ class LSVILearner(SiteLearner[Statistics, Model]):
     def estimate(self, x: Array, steps: Array) -> tuple[Array, Array]:
         values, widths = np.empty((2, len(x), self.features.task.n_actions))
         for rows, scores in self.scores(x, steps):
-            baseline = self.model.units.baseline * self.features.domain.steps_to_come(scores.step)
+            baseline = self.acting.units.baseline * self.features.domain.steps_to_come(scores.step)
             values[rows], widths[rows] = scores.values + baseline, scores.widths
         return values, widths
 
@@ -146,7 +168,7 @@ class LSVILearner(SiteLearner[Statistics, Model]):
         steps = (x[:, 0] if features.task.clock else steps).clip(0, features.n_steps - 1)
         for step in np.unique(steps):
             rows = steps == step
-            yield rows, QScores(features, self.model, int(step), features.layout.states(x[rows]))
+            yield rows, QScores(features, self.acting, int(step), features.layout.states(x[rows]))
 
     def step_at(self, x: Array) -> int:
         features = self.features
@@ -159,7 +181,10 @@ class LSVILearner(SiteLearner[Statistics, Model]):
             )
         return int(step)
 
+    def _append(self, row: Row) -> None:
+        self.unsent.append(row)
+
     def _scores_at(self, x: Array) -> QScores:
         features = self.features
         step = self.step_at(x) if features.n_steps > 1 else 0
-        return QScores(features, self.model, step, features.layout.states(x[None]))
+        return QScores(features, self.acting, step, features.layout.states(x[None]))

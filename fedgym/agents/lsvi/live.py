@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass
 
 from fedgym.agents.lsvi.buffers import ReplayBuffer, SufficientStatistics
+from fedgym.agents.lsvi.history import History
 from fedgym.agents.lsvi.learner import LSVILearner
 from fedgym.agents.lsvi.model import Model
 from fedgym.agents.lsvi.server import LSVIServer
@@ -20,6 +21,7 @@ class SharedData(Record):
 
     data: ReplayBuffer
     model: Model
+    history: History | None
 
     def packed(self) -> dict[str, object]:
         data = self.data
@@ -32,7 +34,7 @@ class Hub(LSVIServer):
     """A server that sends its data."""
 
     def model(self, site: Site) -> SharedData:  # type: ignore[override]
-        return SharedData(self.data, self.latest)
+        return SharedData(self.data, self.latest, self.history)
 
 
 class LiveLearner(LSVILearner):
@@ -71,6 +73,7 @@ class LiveLearner(LSVILearner):
     def download(self, shared: SharedData) -> None:  # type: ignore[override]
         own = self.own
         own.data, own.latest, self.shared = copy.copy(shared.data), shared.model, shared.model
+        own.history = copy.copy(shared.history)
         if unshared := self.unshared.peek():
             own.add(0, unshared)
         self.model = own.latest

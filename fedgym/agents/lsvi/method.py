@@ -6,14 +6,17 @@ from typing import cast
 
 from fedgym.agents.exploration import Exploration
 from fedgym.agents.lsvi import privacy as mechanisms
+from fedgym.agents.lsvi import sums
 from fedgym.agents.lsvi.features import FeatureMap
+from fedgym.agents.lsvi.history import History
 from fedgym.agents.lsvi.learner import LSVILearner
 from fedgym.agents.lsvi.personalisation import PersonalServer
 from fedgym.agents.lsvi.server import Beta, LSVIServer
 from fedgym.agents.lsvi.unsent import Unsent
 from fedgym.agents.lsvi.uploads import StatisticsRules
+from fedgym.agents.lsvi.watch import WatchfulServer
 from fedgym.agents.method import Method
-from fedgym.agents.served import SiteLearner
+from fedgym.agents.served import NeedsRows, SiteLearner
 from fedgym.core.randomness import Stream, generator
 from fedgym.core.types import Tree
 from fedgym.federation.link import Incremental
@@ -23,23 +26,28 @@ from fedgym.storage import state
 
 
 class ValueIteration(Method):
+    """Least-squares value iteration.
+
+    Args:
+        share: "rows" or "sums".
+        watches: Whether its server looks out for drift and for faulty sites.
+    """
+
     def __init__(
-        self,
-        features: FeatureMap,
-        exploration: Exploration,
-        beta: Beta,
-        promise: Promise,
-        personal: bool,
-    ) -> None:
+        self, features: FeatureMap, exploration: Exploration, beta: Beta, share: str,
+        promise: Promise, personal: bool, watches: bool, half_life: float | None,
+    ) -> None:  # fmt: skip
         self.features, self.functions, self.exploration = features, features.functions, exploration
         self.beta, self.promise, self.personal = beta, promise, personal
+        self.watches, self.half_life = watches and features.bandit, half_life
         self.alpha, self.ridge = self.functions.defaults().alpha, self.functions.ridge
         self.counts_steps = features.n_steps > 1 and not features.task.clock
-        if any(promise):
-            mechanisms.check_can_send_sums(features, "privacy" if promise.privacy else "min_batch")
-        if promise.min_batch and not promise.privacy:
-            mechanisms.warn_of_wide_features(features, promise.min_batch)
-        self.upload_rules = StatisticsRules(features, promise)
+        if share == "sums" and (why := mechanisms.why_no_sums(features, bool(promise.privacy))):
+            name = "privacy" if promise.privacy else "min_batch" if promise.min_batch else "sums"
+            raise NeedsRows(f"{name} cannot be used here: {why}")
+        if share == "sums" and not promise.privacy:
+            self.batch = sums.batch_size(features, promise.min_batch)
+        self.upload_rules = StatisticsRules(features, promise, self.batch)
         self._unused = [self._new_server()]  # made once, since it may call the user's β
         self.first_model = self._unused[0].latest
         self._start = None if self.functions.serialisable else state.own_copy(self._parts_state())
@@ -50,9 +58,13 @@ class ValueIteration(Method):
         if privacy:
             noise = noise or functools.partial(simulated_noise, random)
             unsent = mechanisms.Private(features, privacy, min_batch or 0, noise)
-        elif min_batch:
-            unsent = mechanisms.SumsOnly(features, min_batch)
-        return LSVILearner(features, self.exploration, self.first_model, unsent, random)
+        elif self.batch:
+            unsent = sums.Batches(features, self.batch)
+        learner = LSVILearner(features, self.exploration, self.first_model, unsent, random)
+        if not self.batch:
+            return learner
+        own = sums.OwnServer(features, self.exploration, self.beta, self.new_history())
+        return sums.SumsLearner(learner, own)
 
     def new_aggregator(self) -> LSVIServer:
         return self._unused.pop() if self._unused else self._new_server()
@@ -61,7 +73,16 @@ class ValueIteration(Method):
         parts = self.features, self.exploration, self.beta
         if self.promise.privacy:
             return mechanisms.PrivateServer(*parts, self.promise.privacy)
-        return (PersonalServer if self.personal else LSVIServer)(*parts)
+        kind = PersonalServer if self.personal else WatchfulServer if self.watches else LSVIServer
+        server = kind(*parts, self.new_history())
+        server.tells_rewards = bool(self.batch)
+        return server
+
+    def new_history(self) -> History | None:
+        if not (self.features.doubts or self.watches or self.half_life):
+            return None
+        by_site = self.watches and not self.personal
+        return History(self.features, self.features.doubts, by_site, self.half_life)
 
     def wrap(self, link: Link, learner: SiteLearner, index: int) -> Link:
         return Incremental(link, cast(LSVILearner, learner))
@@ -90,7 +111,14 @@ class ValueIteration(Method):
         state.restore(parts, state.own_copy(self._start))
         for number, server in enumerate(servers):
             own = learners[number :: len(servers)]
-            models = server.replay({each.model for each in own})
+            versions, again = {each.model for each in own}, self._new_server()
+            models = {0: again.latest}
+            for entry in server.log:
+                again.add(*entry)
+                models |= (
+                    {again.latest.version: again.latest} if again.latest.version in versions else {}
+                )
+            vars(server).update(vars(again))
             for learner in own:
                 learner.model = models[learner.model]
         state.restore(parts, end)

@@ -8,7 +8,7 @@ import numpy as np
 from fedgym.agents.functions.base import Fit, Function
 from fedgym.agents.functions.ridge import Weights
 from fedgym.core.records import Record, stored_as
-from fedgym.core.types import Array
+from fedgym.core.types import Array, Tree
 
 
 @stored_as("Scaling")
@@ -67,3 +67,6 @@ class Model(Record):
     # From this version on, a width or a bandit's fit has changed only by new rows. It is above
     # `version` in a model that is no plain fit to the server's rows.
     since: int = 1
+    era: int = 0  # how many times the team has forgotten its past
+    noise: tuple[float, float] | None = None  # the residuals' mean and deviation, if it watches
+    rewards: tuple[Tree, ...] | None = None  # their `RewardStatistics`, for a site's own β

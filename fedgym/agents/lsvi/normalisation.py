@@ -26,6 +26,7 @@ DRIFT = 0.1  # units are kept until the estimate has moved this far from them
 OUTLIER = 3.0  # standard scores beyond this are clipped, where a task says that they are such
 UNSEEN = 1e-36  # the unit of a feature that has only been 0: any other value is news
 FEW_PLAYS = 30
+PRIZE_SHARE, PRIZE_PLAYS = 0.01, 600  # a prize of 1 round in 100 has then most likely come twice
 
 
 class RewardScale(NamedTuple):
@@ -56,10 +57,10 @@ def first_units(features: FeatureMap) -> Units:
     return Units(Scaling(np.zeros(layout.dim), np.ones(layout.dim), limit, length))
 
 
-def units_of(data: ReplayBuffer, last: Units, upload: Statistics) -> Units:
+def units_of(data: ReplayBuffer, last: Units, upload: Statistics | None) -> Units:
     """Those for `data`, which have just gained `upload`: `last` itself, while it will do."""
     features, n, units = data.features, data.rewards.n_samples, last
-    before = n - upload.n_samples
+    before = max(n - upload.n_samples, 0) if upload else 0
     grown = has_grown(before, n)
     if features.rescales and (grown or before < FEW_SAMPLES):
         units = _rescaled(data, units)
@@ -69,8 +70,10 @@ def units_of(data: ReplayBuffer, last: Units, upload: Statistics) -> Units:
     return units if baseline == units.baseline else replace(units, baseline=baseline)
 
 
-def reward_scale(data: ReplayBuffer, baseline: float) -> RewardScale:
-    features, seen = data.features, data.rewards
+def reward_scale(
+    data: ReplayBuffer, baseline: float, seen: RewardStatistics | None = None
+) -> RewardScale:
+    features, seen = data.features, seen or data.rewards
     domain, stated = features.domain, features.task.reward_range
     ends = stated or ((seen.low, seen.high) if seen.n_samples else (0, 0))
     low, high = min(ends[0] - baseline, 0), max(ends[1] - baseline, 0)
@@ -114,8 +117,19 @@ def default_beta(
         variance = min(seen.variance, span**2) * min(max(FEW_PLAYS / fewest, 0.25), 1)
         doubt = span**2 / 2 / (1 + fewest)  # rewards that have never varied may yet
         needed = math.sqrt(2 * (variance + doubt) * math.log(seen.n_samples / start))
+        if rule.explores and not features.task.reward_range and _may_hide_a_prize(features, seen):
+            needed = max(needed, 2 * span * math.sqrt(fewest))  # so the least played looks best
     needed *= rule.growth / defaults.inflation / scale.size
     return rule.default_beta(max(defaults.beta, needed)) * scale.size
+
+
+def _may_hide_a_prize(features: FeatureMap, seen: RewardStatistics) -> bool:
+    """Whether an action that has only ever paid 0 is behind its small share of the rounds."""
+    if features.layout.heads == 1 and features.functions.inputs != "pairs":
+        return False
+    unpaid = seen.plays[(seen.pays == 0) & (seen.plays > 0)]
+    owed = min(PRIZE_SHARE * seen.n_samples / max(len(unpaid), 1), PRIZE_PLAYS)
+    return bool((unpaid < owed).any())
 
 
 def _inputs(data: ReplayBuffer) -> tuple[Array, Array]:
@@ -139,7 +153,8 @@ def _rescaled(data: ReplayBuffer, units: Units) -> Units:
 
 def _screened(data: ReplayBuffer, last: Units) -> Units:
     """As if the D features had each been scaled to a variance of 1/D."""
-    features, inputs = data.features, _inputs(data)[0]
+    features = data.features
+    inputs = _inputs(data)[0] if data.rows else np.empty((0, features.layout.dim))
     inputs = inputs[-2 * RECENT :] if features.sums_up else inputs
     units = replace(last, tame=np.array(tame_range(inputs)))
     means, squares = data.design(units).feature_moments()
@@ -160,7 +175,7 @@ def _is_tame(inputs: Array, units: Units) -> Array:
     return (units.tame[0] <= inputs) & (inputs <= units.tame[1])
 
 
-def _is_news(features: FeatureMap, upload: Statistics, units: Units) -> bool:
+def _is_news(features: FeatureMap, upload: Statistics | None, units: Units) -> bool:
     """Whether a row is wild, or has a feature that had only been 0."""
     if not isinstance(upload, Transitions):
         return False

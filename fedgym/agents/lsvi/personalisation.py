@@ -3,7 +3,6 @@
 Site m has the weights θ + δ_m, with a prior precision λ on δ_m: see functions/shared_ridge.py.
 """
 
-import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,9 +21,9 @@ from fedgym.agents.lsvi.model import Model, QFunction, Units
 from fedgym.agents.lsvi.normalisation import RewardScale, has_grown
 from fedgym.agents.lsvi.regression import Design, Regression, RowDesign
 from fedgym.agents.lsvi.scores import QScores
-from fedgym.agents.lsvi.server import LSVIServer
 from fedgym.agents.lsvi.statistics import Statistics, Transitions
 from fedgym.agents.lsvi.value_iteration import Backup, backward_pass, value_iteration
+from fedgym.agents.lsvi.watch import WatchfulServer
 from fedgym.core.threads import one_thread
 from fedgym.core.types import Array, Reals, Tree
 from fedgym.federation.seams import Site
@@ -134,7 +133,7 @@ class SiteDesigns:
         return root * math.sqrt(sum(self.samples) / d)
 
 
-class PersonalServer(LSVIServer):
+class PersonalServer(WatchfulServer):
     """Its `latest` model is the shared part, from which a new site starts.
 
     Attributes:
@@ -152,6 +151,8 @@ class PersonalServer(LSVIServer):
         self.own: dict[Site, Model] = {}
         self._cache: dict[object, Tree] = {}
         super().__init__(*parts)
+        if self.history:
+            self.history.keeps_sites_apart = True
         if not (
             self.features.is_ridge
             or (self.features.is_ours and isinstance(self.features.functions, Tabular))
@@ -180,11 +181,9 @@ class PersonalServer(LSVIServer):
         other.own, other._cache = dict(self.own), dict(self._cache)
         return other
 
-    def add(self, site: Site, upload: Statistics) -> None:
-        trial = copy.copy(self)  # so that a failure changes nothing
-        with one_thread():
-            trial._add(site, upload)
-        vars(self).update(vars(trial))
+    def learn_again(self, entries: Sequence[tuple[Site | None, Statistics]]) -> None:
+        self.sites, self._cache = {}, {}
+        super().learn_again(entries)
 
     def model(self, site: Site) -> Model:
         if self.strength == ALIKE or site not in self.sites:
@@ -197,16 +196,29 @@ class PersonalServer(LSVIServer):
             self.own[site] = model
         return model
 
-    def _add(self, site: Site, upload: Statistics) -> None:
-        last, before = self.latest, self.samples
-        self.error_saved += self._saved_on(site, upload)
-        self.sites = self.sites | {site: self.sites.get(site, self._new_buffer()) + upload}
-        self.data, self.sweeps = self.data + upload, self._sweeps(upload)
+    def _predictor(self, site: Site) -> Model:
+        return self.model(site)
+
+    def _take_in(self, site: Site, news: Statistics | None) -> None:
+        self.error_saved += self._saved_on(site, news) if news else 0
+        super()._take_in(site, news)
+
+    def _keep(self, site: Site | None, data: Statistics) -> None:
+        assert site is not None
+        super()._keep(site, data)
+        self.sites = self.sites | {site: self.sites.get(site, self._new_buffer()) + data}
+
+    def _held(self) -> list[tuple[Site | None, Statistics]]:
+        return [(site, part) for site, own in self.sites.items() for part in own.everything()]
+
+    def _plan_after(self, upload: Statistics | None) -> None:
+        last, n, self.sweeps = self.latest, self.data.rewards.n_samples, self._sweeps(upload)
+        before = max(n - upload.n_samples, 0) if upload else 0
         model, scale = self._next(self.data, upload)
         if model.units is not last.units:
             self._cache = {}
         ends_log = isinstance(upload, Transitions) and upload.ends_log
-        if len(self.sites) > 1 and (ends_log or has_grown(before, self.samples)):
+        if len(self.sites) > 1 and (ends_log or has_grown(before, n)):
             self.precision = self._empirical_bayes(model, scale)
         if self.strength == ALIKE:
             q = self._plan(self.data, model, scale, upload)

@@ -1,9 +1,7 @@
 """What may leave a site. A mechanism turns waiting rows into sums, and nothing else passes it."""
 
 import math
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import cast
 
@@ -12,7 +10,6 @@ import numpy as np
 from fedgym.agents.exploration import Exploration
 from fedgym.agents.lsvi.buffers import ReplayBuffer, SufficientStatistics
 from fedgym.agents.lsvi.features import FeatureMap
-from fedgym.agents.lsvi.inputs import Contexts
 from fedgym.agents.lsvi.learner import LSVILearner
 from fedgym.agents.lsvi.model import Model, Units
 from fedgym.agents.lsvi.normalisation import RewardScale, first_units, reward_scale
@@ -64,53 +61,8 @@ class Mechanism(Unsent, ABC):
     def take_back(self, refused: Statistics) -> None:
         self.refused.append(refused)
 
-    def _smallest(self, parts: list[Statistics]) -> Statistics:
-        return Transitions.joined(cast(list[Transitions], parts))
-
-
-class SumsOnly(Mechanism):
-    """Sums over at least k rows for each head, less what would single one of them out."""
-
-    def __init__(self, features: FeatureMap, k: int) -> None:
-        super().__init__(features)
-        self.k = k
-
-    def release(self, rows: Transitions) -> tuple[Sums | None, Array]:
-        features, ready = self.features, np.zeros(rows.n_rows, bool)
-        for own in features.by_head(rows.action).values():
-            # Σφr would show the φ of a row whose reward alone stands out. It waits for another.
-            usual = ~_stands_out(rows.reward[own][:, None])[:, 0]
-            ready[own] = usual & (np.count_nonzero(usual) >= self.k)
-        if not ready.any():
-            return None, ready
-        rows, layout = rows[ready], features.layout
-        inputs = layout.inputs_of(rows.played, rows.action)
-        x = np.empty((len(inputs), features.n_features))
-        for own in features.by_head(rows.action).values():
-            found = features.of(inputs[own] * ~self._rare(inputs[own]), self.units)
-            x[own] = found * ~_stands_out(found).any(axis=0)
-        sums = features.sums_of(x, rows)
-        even = np.full(layout.n_actions, len(inputs) / layout.n_actions)
-        plays = sums.plays if layout.heads > 1 else even
-        return replace(sums, reward_range=self.reward_range, plays=plays), ready
-
-    def _rare(self, inputs: Array) -> Array:
-        """The entries that one row alone has or lacks, or that the rest of a column would show."""
-        rare = np.asarray(_stands_out(inputs).any(axis=0))
-        for group in self._one_hot_groups():
-            counts = inputs[:, group].sum(axis=0) * ~rare[group]
-            if len(inputs) - counts.sum() == 1:
-                rare[group.start + np.where(counts > 0, counts, np.inf).argmin()] = True
-        return rare
-
-    def _one_hot_groups(self) -> Iterator[slice]:
-        layout, start = self.features.layout, 0
-        for column in layout.task.schema.columns if layout.task.schema else ():
-            if column.kind == "category" and column.width:
-                yield slice(start, start + column.width)
-            start += column.width
-        if isinstance(layout, Contexts):
-            yield from map(slice, layout.offsets, layout.offsets + layout.sizes[layout.discrete])
+    def _smallest(self, parts: list[Statistics]) -> list[Statistics]:
+        return [Transitions.joined(cast(list[Transitions], parts))]
 
 
 class Private(Mechanism):
@@ -199,7 +151,7 @@ class NoisySums(SufficientStatistics):
     def _keep(self, upload: Statistics) -> None:
         n = upload.n_samples
         weight = n / (n + self.deviation**2 * self.features.n_features)
-        self._add_sums(cast(Sums, upload).scaled(weight))
+        self._add_sums(replace(cast(Sums, upload).scaled(weight), count=upload.count))
         self.variance += weight**2
 
 
@@ -212,7 +164,7 @@ class PrivateServer(LSVIServer):
         self.privacy = privacy
         super().__init__(features, exploration, beta)
 
-    def _next(self, data: ReplayBuffer, upload: Statistics) -> tuple[Model, RewardScale]:
+    def _next(self, data: ReplayBuffer, upload: Statistics | None) -> tuple[Model, RewardScale]:
         last, middle = self.latest, sum(public_rewards(self.features)) / 2
         scale, version = reward_scale(data, middle), last.version + 1
         units = replace(last.units, baseline=middle)
@@ -222,31 +174,19 @@ class PrivateServer(LSVIServer):
         return NoisySums(self.features, self.privacy)
 
 
-def check_can_send_sums(features: FeatureMap, name: str) -> None:
-    """Refuse, with the reason, what cannot learn from sums in public units."""
+def why_no_sums(features: FeatureMap, private: bool) -> str | None:
+    """Why it cannot learn from sums, if it cannot."""
     low, high = public_rewards(features)
+    has_units = not features.task.input_norm and features.layout.measured.any()
     reasons = {
-        "it is for bandits: an MDP's server needs each next state": not features.bandit,
+        "an MDP's server needs each next state, so sums are for bandits": not features.bandit,
         f"{type(features.functions).__name__} needs rows. Use a least-squares class, such as "
         "linear, quadratic or kernel": not features.sums_up,
-        "units cannot be learnt from the data. Use a Schema, or state the Task's input_norm": not (
-            features.task.input_norm or not features.layout.measured.any()
-        ),
-        "the range of the rewards must be public. State reward_limits": not low < high,
+        "the inputs' units cannot be learnt from sums. Use a Schema, or state the Task's "
+        "input_norm": features.rescales or (private and has_units),
+        "the range of the rewards must be public. State reward_limits": private and not low < high,
     }
-    for reason, holds in reasons.items():
-        if holds:
-            raise ValueError(f"{name} cannot be used here: {reason}")
-
-
-def warn_of_wide_features(features: FeatureMap, k: int) -> None:
-    if features.n_features > features.layout.dim + 1 and k <= features.n_features:
-        warnings.warn(
-            f"sums over fewer rows than this class has features, {features.n_features:,}, can be "
-            "worked back to their rows. Raise min_batch above that, or use the linear class or "
-            "privacy",
-            stacklevel=3,
-        )
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def public_rewards(features: FeatureMap) -> tuple[float, float]:
@@ -265,11 +205,3 @@ def feature_bound(features: FeatureMap) -> float:
 def _stretch(d: int) -> Array:
     """With √2 off the diagonal, a triangle has the length of its whole matrix."""
     return np.where(np.equal(*np.triu_indices(d)), 1, math.sqrt(2))
-
-
-def _stands_out(values: Array) -> Array:
-    """The cells [n, d] that alone differ from all the others of their column."""
-    if len(values) < 3:
-        return np.zeros(values.shape, bool)
-    differs = values != np.median(values[:3], axis=0)
-    return cast(Array, differs & (differs.sum(axis=0) == 1))

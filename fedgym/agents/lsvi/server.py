@@ -1,7 +1,7 @@
 """The server's side: lines 11 to 13 of Algorithm 1, and 13 to 19 of Algorithm 2."""
 
 import copy
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -11,6 +11,7 @@ from fedgym.agents.functions.ridge import low_rank_update
 from fedgym.agents.lsvi import deltas
 from fedgym.agents.lsvi.buffers import LEAST_FEATURES, ReplayBuffer, new_buffer
 from fedgym.agents.lsvi.features import FeatureMap
+from fedgym.agents.lsvi.history import History
 from fedgym.agents.lsvi.model import Model, QFunction, Units
 from fedgym.agents.lsvi.normalisation import (
     RewardScale,
@@ -22,11 +23,12 @@ from fedgym.agents.lsvi.normalisation import (
 from fedgym.agents.lsvi.regression import Regression, RowDesign, no_data, regression
 from fedgym.agents.lsvi.statistics import Statistics, Transitions
 from fedgym.agents.lsvi.value_iteration import Backup, backward_pass, value_iteration
-from fedgym.agents.served import SiteServer
+from fedgym.agents.served import SiteServer, Verdicts
 from fedgym.core import checks
 from fedgym.core.threads import one_thread
 from fedgym.core.types import Tree
 from fedgym.federation.seams import Site
+from fedgym.storage import state
 
 Beta = float | Callable[[int], float] | None
 FEW_ROWS = 1 / 8  # for each parameter: with more, a new fit is quicker than an update
@@ -40,14 +42,19 @@ class LSVIServer(SiteServer[Statistics, Model]):
 
     Attributes:
         latest: The model of all the data.
+        history: Where wild values are held back or data fade, and so `data` may be made again.
         log: All uploads, where fits cannot be stored and a checkpoint must make them again.
     """
 
-    saved: tuple[str, ...] = ("data", "latest", "log")
+    saved: tuple[str, ...] = ("data", "latest", "log", "stored_history")
+    tells_rewards = False
 
-    def __init__(self, features: FeatureMap, exploration: Exploration, beta: Beta) -> None:
+    def __init__(
+        self, features: FeatureMap, exploration: Exploration, beta: Beta,
+        history: History | None = None,
+    ) -> None:  # fmt: skip
         self.features, self.exploration, self.beta = features, exploration, beta
-        self.data = self._new_buffer()
+        self.data, self.history = self._new_buffer(), history
         self.log: list[tuple[Site, Statistics]] = []
         units = first_units(features)
         self._prior = units.ridge, no_data(features, units)
@@ -55,56 +62,92 @@ class LSVIServer(SiteServer[Statistics, Model]):
 
     @property
     def samples(self) -> int:  # type: ignore[override]
-        return self.data.rewards.n_samples
+        return (self.history and self.history.samples) or self.data.rewards.n_samples
 
     @property
-    def largest_reward(self) -> float:  # type: ignore[override]
-        return max(-self.data.rewards.low, self.data.rewards.high)
+    def stored_history(self) -> Tree:
+        return self.history and state.snapshot(self.history)
+
+    @stored_history.setter
+    def stored_history(self, stored: Tree) -> None:
+        if stored and self.history:
+            self.history = copy.copy(self.history)
+            state.restore(self.history, stored)
+
+    def verdicts(self) -> Verdicts:
+        history = self.history
+        return Verdicts(history.wild(), history.aside) if history else Verdicts({}, [])
 
     def add(self, site: Site, upload: Statistics) -> None:
+        trial = copy.copy(self)  # so that a failure changes nothing
+        if trial.history and not trial.history.samples and self.samples:
+            trial.history = trial.history.starting_with(self._held())
         with one_thread():
-            data = self.data + upload  # line 11; line 13
-            model, scale = self._next(data, upload)
-            q = self._plan(data, model, scale, upload)  # line 12; lines 14 to 18
-        self.data, self.latest = data, replace(model, q=q)
+            trial._add(site, upload)
+        vars(self).update(vars(trial))
         if not self.features.functions.serialisable:
             self.log.append((site, upload))
+
+    def learn_again(self, entries: Sequence[tuple[Site | None, Statistics]]) -> None:
+        """Make a model of these data alone, with units of their own."""
+        version, self.data = self.latest.version, self._new_buffer()
+        for site, data in entries:
+            self._keep(site, data)
+        self.latest = replace(self.latest, units=self.first_model.units)
+        if self.data.rewards.n_samples:
+            self._plan_after(None)
+        else:
+            self.latest = replace(self.first_model, version=version + 1, since=version + 2)
 
     def model(self, site: Site) -> Model:
         return self.latest
 
     def delta(self, site: Site, holds: Tree) -> deltas.Delta:
+        if self.history and self.history.half_life:  # rows that have faded are no update
+            return deltas.whole(self.model(site))
         return deltas.between(holds, self.model(site), self.data)
 
     def __copy__(self) -> Self:
         """A server that can learn on without changing this one."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), log=copy.copy(self.log))
+        vars(other).update(vars(self), log=copy.copy(self.log), history=copy.copy(self.history))
         return other
 
-    def replay(self, versions: Collection[int]) -> dict[int, Model]:
-        """Plan again through the log, and return the models of these versions."""
-        log, self.log = self.log, []
-        self.data, self.latest = self._new_buffer(), self.first_model
-        models = {0: self.latest}
-        for entry in log:
-            self.add(*entry)
-            if self.latest.version in versions:
-                models[self.latest.version] = self.latest
-        return models
+    def _add(self, site: Site, upload: Statistics) -> None:
+        history = self.history
+        self._take_in(site, history.add(site, upload, self.latest.units) if history else upload)
 
-    def _next(self, data: ReplayBuffer, upload: Statistics) -> tuple[Model, RewardScale]:
+    def _take_in(self, site: Site, news: Statistics | None) -> None:
+        if self.history and self.history.revised:
+            self.learn_again(list(self.history.admitted()))
+        elif news:
+            self._keep(site, news)  # line 11; line 13
+            self._plan_after(news)  # line 12; lines 14 to 18
+
+    def _keep(self, site: Site | None, data: Statistics) -> None:
+        self.data += data
+
+    def _held(self) -> list[tuple[Site | None, Statistics]]:
+        return [(None, part) for part in self.data.everything()]
+
+    def _plan_after(self, upload: Statistics | None) -> None:
+        """With no upload, all the data are new."""
+        model, scale = self._next(self.data, upload)
+        self.latest = replace(model, q=self._plan(self.data, model, scale, upload))
+
+    def _next(self, data: ReplayBuffer, upload: Statistics | None) -> tuple[Model, RewardScale]:
         """The last model with the next one's units, β and version."""
         last, version = self.latest, self.latest.version + 1
         units = units_of(data, last.units, upload)
         scale = self._scale(data, units)
         same = units.scaling is last.units.scaling and units.ridge is last.units.ridge
         same = same and (units is last.units or not self.features.bandit)
-        since = min(last.since, version) if same else version
-        return Model(last.q, self._beta(data, scale), units, version, since), scale
+        since = min(last.since, version) if same and upload else version
+        beta, rewards = self._beta(data, scale), tuple(data.rewards) if self.tells_rewards else None
+        return Model(last.q, beta, units, version, since, last.era, last.noise, rewards), scale
 
     def _plan(
-        self, data: ReplayBuffer, model: Model, scale: RewardScale, upload: Statistics
+        self, data: ReplayBuffer, model: Model, scale: RewardScale, upload: Statistics | None
     ) -> tuple[QFunction, ...]:
         if self.features.bandit:
             return (self._fit_rewards(data, model, upload),)
@@ -115,19 +158,27 @@ class LSVIServer(SiteServer[Statistics, Model]):
         assert backup
         return (value_iteration(fit, backup, self.latest, self._sweeps(upload)),)
 
-    def _fit_rewards(self, data: ReplayBuffer, model: Model, upload: Statistics) -> QFunction:
+    def _fit_rewards(
+        self, data: ReplayBuffer, model: Model, upload: Statistics | None
+    ) -> QFunction:
         """f = fit(r) (eq. 5). Its targets never change, so only heads with new data have to."""
-        features, units, last = self.features, model.units, model.q[0]
-        if model.since < model.version:
+        units, last = model.units, model.q[0]
+        if upload and model.since < model.version:
             q, stale = self._updated(last, upload, units)
-        elif model.version == 1 == model.since:  # even the first rows are an update
+        elif upload and model.version == 1 == model.since:  # even the first rows are an update
             q, stale = self._updated(self._no_data(units), upload, units)
         else:
             q, stale = self._no_data(units), None
-        if stale == []:
-            return q
+        return q if stale == [] else self._refitted(data, units, q, stale)
+
+    def _refitted(
+        self, data: ReplayBuffer, units: Units, q: QFunction, heads: list[int] | None
+    ) -> QFunction:
+        """`q` with these heads, or all, fitted anew."""
         design = data.design(units)
-        return regression(features, design, units, q, stale or design.heads)(0.0, last)
+        return regression(self.features, design, units, q, heads or design.heads)(
+            0.0, self.latest.q[0]
+        )
 
     def _updated(
         self, q: QFunction, upload: Statistics, units: Units
@@ -167,7 +218,7 @@ class LSVIServer(SiteServer[Statistics, Model]):
             return Backup(self.features, self.exploration, model, scale, rows, step)
         return None
 
-    def _sweeps(self, upload: Statistics) -> int:
+    def _sweeps(self, upload: Statistics | None) -> int:
         sweeps = self.features.functions.sweeps  # a class with few has dear ones
         if isinstance(upload, Transitions) and upload.ends_log:
             return max(sweeps, round(min(sweeps / 5, 5) * self.features.domain.horizon))

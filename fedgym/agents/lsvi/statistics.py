@@ -75,6 +75,24 @@ class Transitions(Record):
     def __getitem__(self, rows: Selection) -> "Transitions":
         return Transitions(self.reward_range, **{k: v[rows] for k, v in self.columns().items()})  # type: ignore[arg-type]
 
+    def split(self, first: Array) -> "tuple[Transitions | None, Transitions | None]":
+        """The rows where `first` holds, and the others, each with their own range of rewards."""
+        if first.all() or not first.any():
+            return (self, None) if first.all() else (None, self)
+        paid = self.reward / self.count
+        one, other = (
+            replace(self[own], reward_range=np.array([paid[own].min(), paid[own].max()]))
+            for own in (first, ~first)
+        )
+        return replace(one, ends_log=self.ends_log), other
+
+    def scaled(self, factor: float) -> "Transitions":
+        """The same rows, each with this much weight."""
+        squares = None if self.squares is None else factor * self.squares
+        return replace(
+            self, reward=factor * self.reward, count=factor * self.count, squares=squares
+        )
+
     def by_step(self, n_steps: int) -> list["Transitions"]:
         if n_steps == 1:
             return [self]
@@ -138,9 +156,16 @@ class Sums(Record):
         )
 
     def scaled(self, factor: float) -> "Sums":
-        """The same samples, with this much weight in the fit."""
-        grams, moments = (tuple(factor * np.array(part)) for part in (self.grams, self.moments))
-        return replace(self, grams=grams, moments=moments)
+        """The same samples, each with this much weight."""
+        grams, moments = (
+            tuple(factor * each if any(each.strides) else each for each in part)
+            for part in (self.grams, self.moments)
+        )
+        rest = (
+            each if each is None else factor * each
+            for each in (self.totals, self.plays, self.powers)
+        )
+        return Sums(self.reward_range, grams, moments, factor * self.count, *rest)
 
     def summary(self) -> Summary:
         n, (low, high) = self.n_samples, self.reward_range.tolist()
@@ -170,22 +195,28 @@ class RewardStatistics(NamedTuple):
     total: float = 0.0
     squares: float = 0.0
     plays: Array = np.zeros(1)  # of each action
+    pays: Array = np.zeros(1)  # for each action, 0 if it has only ever paid 0
 
     @classmethod
     def of(cls, data: Statistics, n_actions: int) -> Self:
         n, (low, high) = data.n_samples, data.reward_range.tolist()
         if isinstance(data, Transitions):
             paid, squares = float(data.reward.sum()), float(data.reward_squares.sum())
-            return cls(n, low, high, paid, squares, np.bincount(data.action, data.count, n_actions))
+            plays, pays = (
+                np.bincount(data.action, each, n_actions) for each in (data.count, abs(data.reward))
+            )
+            return cls(n, low, high, paid, squares, plays, pays)
         if data.plays is None or data.powers is None:
             return cls(n, low, high)
-        return cls(n, low, high, data.powers.item(0), data.powers.item(1), data.plays)
+        pays = np.array([each.any() for each in data.moments], float)
+        return cls(n, low, high, data.powers.item(0), data.powers.item(1), data.plays, pays)
 
     def plus(self, other: "RewardStatistics") -> "RewardStatistics":
         ends = min(self.low, other.low), max(self.high, other.high)
         powers = self.total + other.total, self.squares + other.squares
         n_samples = self.n_samples + other.n_samples
-        return RewardStatistics(n_samples, *ends, *powers, self.plays + other.plays)
+        by_action = self.plays + other.plays, self.pays + other.pays
+        return RewardStatistics(n_samples, *ends, *powers, *by_action)
 
     @property
     def mean(self) -> float:

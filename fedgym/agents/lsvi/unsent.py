@@ -4,6 +4,7 @@ import numpy as np
 
 from fedgym.agents.lsvi.features import FeatureMap
 from fedgym.agents.lsvi.normalisation import first_units
+from fedgym.agents.lsvi.screen import may_be_summed
 from fedgym.agents.lsvi.statistics import Statistics, Sums, Transitions, total
 from fedgym.core.types import Array
 
@@ -41,16 +42,16 @@ class Unsent:
         # Joining only when the rows have doubled keeps both its cost and the memory in bounds.
         first, *rest = (len(part.count) for part in self.parts)
         if sum(rest) >= max(first, MAX_ROWS):
-            self.parts = [self._smallest(self.parts)]
+            self.parts = self._smallest(self.parts)
 
     def peek(self) -> Statistics | None:
         self._join_rows()
         if self.parts:
-            self.parts = [self._smallest(self.parts)]
+            self.parts = self._smallest(self.parts)
         return self.parts[0] if self.parts else None
 
     def take(self) -> Statistics | None:
-        data, self.parts = self.peek(), []
+        data, self.parts = self.peek(), self.parts[1:]
         self.n_sent += data.n_samples if data else 0
         return data
 
@@ -59,21 +60,29 @@ class Unsent:
         self.parts.insert(0, refused)
         self.n_sent -= refused.n_samples
 
-    def _smallest(self, parts: list[Statistics]) -> Statistics:
+    def _smallest(self, parts: list[Statistics]) -> list[Statistics]:
+        """One part. Beside sums, rows that may be wild are a second, which waits."""
         features, layout = self.features, self.features.layout
         sums = [part for part in parts if isinstance(part, Sums)]
-        if len(sums) < len(parts):
-            rows = Transitions.joined([part for part in parts if isinstance(part, Transitions)])
-            if layout.n_states:
-                rows = rows.counted(layout.n_states, layout.n_actions)
-            # A server that must find the units of the inputs needs to see them.
-            may_sum = features.sums_up and not (features.rescales or features.screens)
-            if not sums and not (
-                may_sum and rows.played.size > layout.heads * features.n_features**2
-            ):
-                return rows
-            sums.append(features.sums(rows, first_units(features)))
-        return total(sums)
+        if len(sums) == len(parts):
+            return [total(sums)]
+        rows = Transitions.joined([part for part in parts if isinstance(part, Transitions)])
+        # A server that must find the units of the inputs needs to see them.
+        may_sum = features.sums_up and not (features.rescales or features.screens)
+        may_sum = may_sum and rows.played.size > layout.heads * features.n_features**2
+        if not (sums or may_sum or layout.n_states) or rows.n_rows == len(parts) == 1:
+            return [rows]
+        tame, wild = rows.split(self._tame(rows))
+        if tame and layout.n_states:
+            tame = tame.counted(layout.n_states, layout.n_actions)
+        if not sums and (wild or not may_sum or layout.n_states):
+            return [Transitions.joined([each for each in (wild, tame) if each])]
+        sums += [features.sums(tame, first_units(features))] if tame else []
+        return [each for each in (total(sums), wild) if each]
+
+    def _tame(self, rows: Transitions) -> Array:
+        doubts = self.features.doubts
+        return may_be_summed(self.features.task, rows) if doubts else np.ones(rows.n_rows, bool)
 
     def _join_rows(self) -> None:
         if not self.rows:

@@ -20,14 +20,14 @@ LARGEST_SUM = 1e150
 
 
 class StatisticsRules(UploadRules[Statistics]):
-    def __init__(self, features: FeatureMap, promise: Promise) -> None:
-        self.features, self.promise = features, promise
+    def __init__(self, features: FeatureMap, promise: Promise, batch: int | None) -> None:
+        self.features, self.promise, self.batch = features, promise, batch
         if features.sums_up:  # Gram matrices cannot be split, and so must fit
             grams = 8 * features.layout.heads * (features.n_features + 100) ** 2
             self.limit = max(self.limit, 2 * grams)
 
     def check(self, data: Tree) -> None:
-        features, sums_only = self.features, any(self.promise)
+        features, sums_only = self.features, self.batch or self.promise.privacy
         if type(data) is Transitions and not sums_only:
             _check_transitions(data, features)
         elif type(data) is Sums and features.sums_up:

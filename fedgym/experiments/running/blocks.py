@@ -52,7 +52,8 @@ def play_in_blocks(team: object, envs: AgentEnvs, schedule: Schedule, log: Episo
 def _episode_length(team: Federation, envs: AgentEnvs) -> int | None:
     """The length that every episode has, or None where blocks would differ from stepping."""
     trigger, method = team.trigger, team.method
-    if not (isinstance(trigger, Predictable) and isinstance(method, ValueIteration)):
+    is_frozen = isinstance(method, ValueIteration) and not method.batch
+    if not (isinstance(trigger, Predictable) and is_frozen):
         return None
     if not (trigger.quiet_below > 0 and team.exploration.stateless) or any(
         c.outbox.waiting for c in team.clients
@@ -65,7 +66,9 @@ def _episode_length(team: Federation, envs: AgentEnvs) -> int | None:
             return None
         lengths.add(longest_episode(env))
     length = lengths.pop()
-    fits = length <= (method.features.n_steps if team.discount is None else trigger.patience)
+    fits = length <= (
+        cast(ValueIteration, method).features.n_steps if team.discount is None else trigger.patience
+    )
     return int(length) if fits and not lengths and length <= MAX_WINDOW else None
 
 

@@ -47,7 +47,9 @@ def _no_exchange(team: Federation) -> str | None:
         or team.steps_taken < ENOUGH_STEPS
     ):
         return None
-    if team.min_batch or team.privacy or team.deep_options.get("share") == "weights":
+    if team.method.batch:  # its agents learn from their own rows meanwhile
+        return None
+    if team.share != "rows":
         return "no data have left a site: none has yet had enough rows for a batch"
     return (
         f"in {team.steps_taken:,} steps there was no exchange of data. Its trigger never fired: "

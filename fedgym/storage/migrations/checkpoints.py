@@ -21,6 +21,8 @@ def upgraded(body: Tree, version: int) -> Tree:
 def server_of_version_2(old: Tree) -> Tree:
     """The state of a server of least-squares value iteration, which a database may hold too."""
     state = {"data": _buffer(old["memory"]), "latest": old["policy"], "own": {}, "sweeps": 40}
+    state |= {"stored_history": None, "series": {}, "onsets": {}, "audits": {}}
+    state |= {"stale": [], "changes": []}
     state["log"] = [(site, ending_a_log(data, logged)) for site, data, logged in old["log"]]
     if "likeliest" in old:
         state["stored_sites"] = {site: _buffer(own) for site, own in old["stored_sites"].items()}
@@ -121,6 +123,9 @@ def _value_iteration(old: Tree) -> Tree:
         outbox, held = each["outbox"], old["servers"][m % len(servers)]["held"]
         learner = {"model": each["policy"], "random": each["ties"], "unsent": _unsent(outbox)}
         learner |= {"spent_at": each["spent"], "step": each["step"]}
+        blank = {"memory": {"data": None}, "policy": each["policy"], "log": []}
+        learner |= {"surprise": np.zeros(2), "fresh": [], "news": 0.0}
+        learner["own"] = server_of_version_2(blank)
         samples = len(outbox["rows"]) + sum(part.n_samples for part in outbox["parts"])
         counts = {"episodes": each["episodes"], "samples": samples, "joined": each["joined"]}
         if "outboxes" in old:
@@ -151,6 +156,7 @@ def _unsent(outbox: Tree) -> Tree:
         "parts": outbox["parts"],
         "n_sent": outbox["released"],
         "refused": [],
+        "kept": None,
     }
 
 

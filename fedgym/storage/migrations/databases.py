@@ -56,7 +56,8 @@ def _server_3(database: Connection, wire: Wire) -> None:
     The columns of counts in `sites` fall out of use: the summaries give them.
     """
     database.execute("CREATE TABLE erasures (site TEXT NOT NULL, since REAL, until REAL)")
-    database.execute("ALTER TABLE sites ADD COLUMN stamp INTEGER DEFAULT 0")
+    for column in ("stamp", "waiting", "held", "wild", "aside"):
+        database.execute(f"ALTER TABLE sites ADD COLUMN {column} INTEGER DEFAULT 0")
     for name, content in database.execute("SELECT name, content FROM facts").fetchall():
         if migrate := {"team": _team_3, "snapshot": _snapshot_3}.get(name):
             row = wire.pack_quickly(migrate(wire.unpack(content))), name
@@ -100,7 +101,10 @@ def _site_3(journal: Connection, wire: Wire) -> None:
         return [wire.unpack(content) for (content,) in journal.execute(query, (kind,))]
 
     unsent = {"rows": [], "parts": read("waiting"), "n_sent": sum(read("released")), "refused": []}
+    unsent["kept"] = None
     entries = [("team", _team_3(team)) for team in read("team")]
+    if any(team["arguments"]["share"] == "rows" for _, team in entries):
+        entries.append(("allows rows", True))  # a folder keeps what it shared
     journal.execute("UPDATE entries SET kind = 'model' WHERE kind = 'policy'")
     journal.execute("DELETE FROM entries WHERE kind NOT IN ('model', 'step')")
     for kind, entry in [*entries, ("unsent", unsent)] if entries else []:
@@ -114,6 +118,8 @@ def _team_3(team: Tree) -> Tree:
     team["arguments"] = arguments_of_version_2(
         team.pop("given", team["arguments"]), team["functions"]
     )
+    has_sums = team["arguments"].get("min_batch") or team["arguments"].get("privacy")
+    team["arguments"]["share"] = "sums" if has_sums else "rows"
     return team | {"settled": settled_of_version_2(team["settled"], team["functions"])}
 
 

@@ -1,0 +1,124 @@
+"""Telling a wild reward or input from a rare, real one: it is held until another like it comes."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgym.agents.lsvi.statistics import Statistics, Sums, Transitions
+from fedgym.core.records import Record, stored_as
+from fedgym.core.task import Task
+from fedgym.core.types import Array
+from fedgym.federation.seams import Site
+
+REACH = 2.0  # spans of the other values, by which the largest may pass them
+PER_SITE, IN_ALL = 4, 16  # peaks that are kept
+
+Peaks = tuple[tuple[float, Site | None], ...]  # the largest values, and their sites, from the top
+
+
+class Bounds(NamedTuple):
+    """Of the tame rewards, and of the entries of tame inputs."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    size: float = math.inf
+
+    def tame(self, rows: Transitions) -> Array:
+        paid = rows.reward / rows.count
+        return (self.low <= paid) & (paid <= self.high) & (_sizes(rows) <= self.size)
+
+    def split(self, data: Statistics) -> tuple[Statistics | None, Statistics | None]:
+        """The tame part and the wild part. Sums cannot be taken apart."""
+        if self == UNBOUNDED:
+            return data, None
+        if isinstance(data, Sums):
+            low, high = data.reward_range
+            return (data, None) if self.low <= low and high <= self.high else (None, data)
+        return data.split(self.tame(data))
+
+
+UNBOUNDED = Bounds()
+
+
+@stored_as("Screen")
+@dataclass(frozen=True, eq=False)
+class Screen(Record):
+    """The peaks of r, of −r and of the inputs' sizes. What a task states is a peak of no site."""
+
+    highs: Peaks
+    lows: Peaks
+    sizes: Peaks
+    n_samples: int = 0
+
+    @classmethod
+    def of(cls, task: Task, known: tuple[float, ...] = ()) -> "Screen":
+        """`known` are rewards that are real."""
+        ends = sorted({*(task.reward_limits or task.reward_range or ()), *known})
+        highs, lows = (tuple((sign * end, None) for end in ends[::-sign]) for sign in (1, -1))
+        return cls(highs, lows, ((task.input_norm, None),) if task.input_norm else ())
+
+    def seeing(self, site: Site, data: Statistics) -> "Screen":
+        """Rewards that a site has summed it has also screened, so they count twice."""
+        if isinstance(data, Sums):
+            paid, sizes = data.reward_range.repeat(2), []
+        else:
+            paid = np.sort((data.reward / data.count).repeat(1 + (data.count > 1)))
+            sizes = np.sort(_sizes(data))[-PER_SITE:].tolist()
+        highs, lows = paid[-PER_SITE:].tolist(), (-paid[:PER_SITE]).tolist()
+        return Screen(
+            _joined(self.highs, highs, site),
+            _joined(self.lows, lows, site),
+            _joined(self.sizes, sizes, site),
+            self.n_samples + data.n_samples,
+        )
+
+    def bounds(self, by_site: bool = False, strict: bool = False) -> Bounds:
+        """Those of the data so far. Among few values, the largest may be farther out.
+
+        Args:
+            by_site: Only another site can bear a reward out.
+            strict: Allow nothing for few values, and doubt the one reward that differs.
+        """
+        reach = REACH + (0 if strict else 60 / max(self.n_samples, 1))
+        highs, lows = (_first_of_each(p) if by_site else p for p in (self.highs, self.lows))
+        high, low = _bound(highs, lows, reach, strict), -_bound(lows, highs, reach, strict)
+        return Bounds(low, high, _bound(self.sizes, ((0.0, None),), reach, strict=False))
+
+
+def may_be_summed(task: Task, rows: Transitions) -> Array:
+    """Which rows are tame beyond doubt. No server can take a wild one out of a sum."""
+    return Screen.of(task).seeing(0, rows).bounds(strict=True).tame(rows)
+
+
+def _bound(peaks: Peaks, opposite: Peaks, reach: float, strict: bool) -> float:
+    """Peaks are peeled off while they are far from the next. If none is, there is no bound."""
+    bound = math.inf
+    for (peak, site), (rest, _) in itertools.pairwise(peaks):
+        # The far end may be wild too, so the span is taken to the value beside it if there is one.
+        span = next((rest + end for end, _ in opposite[1::-1] if rest + end > 0), 0)
+        if site is None or peak - rest <= reach * span or not (span or strict):
+            break
+        bound = rest + (span or peak - rest) / 2
+    return bound
+
+
+def _joined(peaks: Peaks, values: list[float], site: Site) -> Peaks:
+    own = [value for value, its in peaks if its == site]
+    if not values or (len(own) == PER_SITE and max(values) <= own[-1]):
+        return peaks
+    kept = [peak for peak in peaks if peak[1] != site]
+    kept += [(value, site) for value in sorted(own + values)[-PER_SITE:]]
+    return tuple(sorted(kept, key=lambda peak: -peak[0])[:IN_ALL])
+
+
+def _first_of_each(peaks: Peaks) -> Peaks:
+    first = {site: place for place, (_, site) in reversed(list(enumerate(peaks)))}
+    return tuple(p for place, p in enumerate(peaks) if p[1] is None or first[p[1]] == place)
+
+
+def _sizes(rows: Transitions) -> Array:
+    """A state's number has no size."""
+    return np.abs(rows.played).max(axis=1) if rows.played.ndim > 1 else np.zeros(rows.n_rows)

@@ -1,0 +1,238 @@
+"""`share="sums"`: batches that hide their rows, and a learner that acts on its own while they wait.
+
+A sum of φφᵀ over fewer rows than features can be solved for those rows. Over twice as many it
+cannot, unless some feature, or mix of features, singles a row out.
+"""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from fedgym.agents.exploration import Exploration
+from fedgym.agents.functions.ridge import Ellipsoid, Weights
+from fedgym.agents.lsvi.buffers import ReplayBuffer
+from fedgym.agents.lsvi.features import FeatureMap
+from fedgym.agents.lsvi.history import History
+from fedgym.agents.lsvi.learner import LSVILearner
+from fedgym.agents.lsvi.model import Model, QFunction, Units
+from fedgym.agents.lsvi.normalisation import RewardScale, default_beta, reward_scale
+from fedgym.agents.lsvi.privacy import Mechanism, public_rewards
+from fedgym.agents.lsvi.screen import Screen
+from fedgym.agents.lsvi.server import Beta, LSVIServer
+from fedgym.agents.lsvi.statistics import RewardStatistics, Statistics, Sums, Transitions
+from fedgym.agents.lsvi.unsent import Row
+from fedgym.core.types import Array
+from fedgym.federation.seams import Step
+
+CROWD = 10  # rows that must have a feature, for it to leave
+MOST_LEVERAGE = 0.99  # at 1, a mix of the features is 0 in every other row
+PATIENCE = 4  # batches' worth of rows, after which rare features stay and their rows go
+MOST_KEPT = 4096  # rows whose rare features did not leave
+REFIT = 0.05  # Σ width² of its own new rows, at which a site fits again
+
+
+def batch_size(features: FeatureMap, min_batch: int | None) -> int:
+    """The least number of rows, of one action or of all if they share a function."""
+    return max(2 * features.n_features, CROWD, min_batch or 0)
+
+
+class Batches(Mechanism):
+    """Sums over at least k rows for each head, less what would single one of them out.
+
+    Attributes:
+        kept: The latest rows that left without their rare features.
+    """
+
+    saved = ("kept",)
+
+    def __init__(self, features: FeatureMap, k: int) -> None:
+        super().__init__(features)
+        self.k, self.kept = k, cast(Transitions | None, None)
+
+    def release(self, rows: Transitions) -> tuple[Sums | None, Array]:
+        features, layout = self.features, self.features.layout
+        gone, altered = np.zeros((2, rows.n_rows), bool)
+        inputs, parts = layout.inputs_of(rows.played, rows.action), []
+        for own in features.by_head(rows.action).values():
+            places = np.arange(rows.n_rows)[own]
+            batch = self._batch(rows, inputs, places, strip=False)
+            if not batch and len(places) >= PATIENCE * max(self.k, 4 * CROWD):
+                batch = self._batch(rows, inputs, places, strip=True)
+            if batch:
+                places, sent, x = batch
+                gone[places], altered[places] = True, (sent != inputs[places]).any(axis=1)
+                parts.append(features.sums_of(x, rows[places]))
+        if not parts:
+            return None, gone
+        if altered.any():
+            kept = Transitions.joined([each for each in (self.kept, rows[altered]) if each])
+            self.kept = kept[np.arange(kept.n_rows)[-MOST_KEPT:]]
+        sums, n = sum(parts[1:], parts[0]), int(gone.sum())
+        plays = sums.plays if layout.heads > 1 else np.full(layout.n_actions, n / layout.n_actions)
+        return replace(sums, reward_range=self._range_of(rows[gone]), plays=plays), gone
+
+    def _batch(
+        self, rows: Transitions, inputs: Array, places: Array, strip: bool
+    ) -> tuple[Array, Array, Array] | None:
+        """The places of those that may leave, their inputs as they leave, and their features.
+
+        A row with a rare feature waits for others that have it, which biases no fit. Where most
+        rows have one, as in text, they are `strip`ped of it instead.
+        """
+        while len(places) >= self.k:
+            own = rows[places]
+            _, of_row, copies = np.unique(
+                inputs[places], axis=0, return_inverse=True, return_counts=True
+            )
+            # A few equal rows may be one person's, and hide no more than one.
+            people = np.where(copies < CROWD, 1 / copies, 1)[of_row]
+            if people.sum() < self.k - 1e-6:
+                return None
+            sent = _without_rare(inputs[places], people)
+            exposed = (sent != inputs[places]).any(axis=1) & (not strip)
+            if not exposed.any():
+                x = _without_rare(self.features.of(sent, self.units), people)
+                exposed = _leverages(np.column_stack([x, own.reward])) > MOST_LEVERAGE
+                exposed |= (_leverages(x) / people > MOST_LEVERAGE) | ~self._tame(own)
+            if not exposed.any():
+                return places, sent, x
+            places = places[~exposed]
+        return None
+
+    def _range_of(self, rows: Transitions) -> Array:
+        """The stated one, or else theirs on a coarse grid, since each end is one row's."""
+        paid, (low, high) = rows.reward / rows.count, public_rewards(self.features)
+        if low <= paid.min() and paid.max() <= high and low < high:
+            return np.array([low, high])
+        grid = 2.0 ** np.floor(np.log2(np.ptp(paid) or abs(paid[0]) or 1) - 1)
+        return grid * np.array([np.floor(paid.min() / grid), np.ceil(paid.max() / grid)])
+
+
+def _without_rare(columns: Array, people: Array) -> Array:
+    """In a column in which few rows differ from the rest, none does."""
+    usual = np.partition(columns, len(columns) // 2, axis=0)[len(columns) // 2]
+    return np.where(people @ (columns != usual) < CROWD - 1e-6, usual, columns)
+
+
+def _leverages(x: Array) -> Array:
+    """How much of each row no other row has, from 0 to 1."""
+    x = x[:, x.any(axis=0)]
+    x = x / np.linalg.norm(x, axis=0)
+    return Ellipsoid.of(x.T @ x, 1e-5)(x) ** 2 if x.size else np.zeros(len(x))
+
+
+class OwnServer(LSVIServer):
+    """A site's own, whose prior is the site's last download."""
+
+    def __init__(
+        self, features: FeatureMap, exploration: Exploration, beta: Beta, history: History | None
+    ) -> None:
+        self.prior: Model | None = None
+        super().__init__(features, exploration, beta, history)
+
+    def start_with(self, prior: Model | None, rows: list[Transitions]) -> None:
+        self.prior, self.data, self.latest = prior, self._new_buffer(), self.first_model
+        if old := self.history:
+            self.history = History(self.features, old.screens, by_site=False, half_life=None)
+            known = prior.rewards[1:3] if prior and prior.rewards else ()
+            self.history.screen = Screen.of(self.features.task, known)
+            self.history.reported = old.reported
+        if rows:
+            self.add(0, Transitions.joined(rows))
+
+    def _next(self, data: ReplayBuffer, upload: Statistics | None) -> tuple[Model, RewardScale]:
+        if not (prior := self.prior):
+            return super()._next(data, upload)
+        seen = data.rewards.plus(RewardStatistics(*prior.rewards or ()))
+        scale, beta = reward_scale(data, prior.units.baseline, seen), prior.beta
+        if self.beta is None and prior.rewards:  # each site explores for itself meanwhile
+            beta = default_beta(
+                self.features, self.exploration, seen, scale, self.features.domain.n_agents
+            )
+        version = self.latest.version + 1
+        since = self.latest.since if upload else version
+        return replace(prior, q=self.latest.q, beta=beta, version=version, since=since), scale
+
+    def _refitted(
+        self, data: ReplayBuffer, units: Units, q: QFunction, heads: list[int] | None
+    ) -> QFunction:
+        """With A⁻¹ = RRᵀ, own data add their G to A, and A⁻¹(b − Gθ) to θ."""
+        if not self.prior:
+            return super()._refitted(data, units, q, heads)
+        design, prior = data.design(units), self.prior.q[0]
+        fits, widths, moments = list(q.fits), list(q.widths), design.moments(0.0)
+        for head in heads or design.heads:
+            gram, root = design.gram(head), cast(Ellipsoid, prior.widths[head]).dense.root
+            theta = getattr(prior.fits[head], "theta", np.zeros(len(gram)))
+            widths[head] = grown = Ellipsoid(root @ Ellipsoid.of(root.T @ gram @ root, 1.0).root)
+            fits[head] = Weights(theta + grown.solve(moments[head] - gram @ theta).theta)
+        samples = np.add(prior.samples, design.samples)
+        return QFunction(tuple(fits), tuple(widths), tuple(samples.tolist()))
+
+    def _no_data(self, units: Units) -> QFunction:
+        return self.prior.q[0] if self.prior else super()._no_data(units)
+
+
+class SumsLearner(LSVILearner):
+    """It acts on its last download together with the rows that the server lacks.
+
+    Attributes:
+        fresh: Its rows since it last fitted, and `news` their Σ width².
+    """
+
+    saved = ("own", "fresh", "news")
+    unsent: Batches
+
+    def __init__(self, learner: LSVILearner, own: OwnServer) -> None:
+        vars(self).update(vars(learner))
+        self.own, self.fresh, self.news = own, list[Transitions](), 0.0
+
+    @property
+    def acting(self) -> Model:
+        return self.own.latest if self.own.data.rewards.n_samples else self.model
+
+    @property
+    def n_wild(self) -> int:  # type: ignore[override]
+        return sum(self.own.verdicts().wild.values())
+
+    def observe(self, step: Step) -> None:
+        before = self.spent
+        super().observe(step)
+        self.news += self.spent - before
+        if self.news >= REFIT:
+            self._refit()
+
+    def keep(self, rows: Transitions) -> None:
+        super().keep(rows)
+        self.fresh.append(rows)
+        self._refit()
+
+    def download(self, model: Model) -> None:
+        if model.era != self.model.era:  # the team has forgotten their time
+            self.unsent.kept = None
+        same = model.since <= model.version == self.model.version
+        self.model = model
+        if not (same and self.own.data.rewards.n_samples):
+            self.start_again()
+
+    def start_again(self) -> None:
+        """Fit all its own rows, and not only the new ones."""
+        rows = [cast(Transitions, each) for each in (self.unsent.kept, self.unsent.peek()) if each]
+        self.own.start_with(self._prior, rows)
+        self.fresh, self.news = [], 0.0
+
+    def _append(self, row: Row) -> None:
+        super()._append(row)
+        self.fresh.append(Transitions.of(*(np.array([cell]) for cell in row)))
+
+    def _refit(self) -> None:
+        if not self.own.data.rewards.n_samples:
+            return self.start_again()
+        self.own.prior = self._prior
+        self.own.add(0, Transitions.joined(self.fresh))
+        self.fresh, self.news = [], 0.0
+
+    @property
+    def _prior(self) -> Model | None:
+        return self.model if any(self.model.q[0].samples) else None
