@@ -27,6 +27,10 @@ ENVS = {
     "ContextualBandit": ("bandits:ContextualBandit", "your own reward function and arms"),
     "DatasetBandit": ("tables:DatasetBandit", "your own labelled table, one arm per label"),
     "DigitsBandit": ("tables:DigitsBandit", "1,797 handwritten digits as such a table"),
+    "RecommenderBandit": (
+        "recommender:RecommenderBandit",
+        "clicks on items that differ each round",
+    ),
     "LinearMDP": ("episodic:LinearMDP", "episodic, Bellman-complete for the linear class"),
     "QuadraticMDP": ("episodic:QuadraticMDP", "episodic, Bellman-complete for the quadratic class"),
     "RiverSwim": ("episodic:RiverSwim", "hard exploration along a chain"),

@@ -52,6 +52,14 @@ def play(team, env, episodes, seed=0):
     return actions
 
 
+def exposed(gram, rows):
+    """Those that a Gram matrix gives away: φᵀG⁺φ = 1 for a row that no other row hides."""
+    spectrum, basis = np.linalg.eigh(gram)
+    kept = spectrum > 1e-5 * max(spectrum[-1], 1e-3)
+    inside = np.linalg.norm(rows @ basis[:, ~kept], axis=1) < 0.01
+    return inside & (np.abs(((rows @ basis[:, kept]) ** 2 / spectrum[kept]).sum(1) - 1) < 1e-6)
+
+
 def assert_same_result(first, second):
     pd.testing.assert_frame_equal(first.to_frame(), second.to_frame())
 

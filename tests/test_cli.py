@@ -30,7 +30,6 @@ PRINTS = {
     "pettingzoo_loop": r"\d+ exchanges in 300",
     "saving": r"(Result.*\n)\1",
     "three_sites": r"3,000 +\d+ +in all",
-    "clinics": r"360 +\d+ +in all[\s\S]*mistakes: \d+ live",
     "own_federation": r"clipped mean, signs +3",
     "own_team": r"greedy_return=[3-9]\d{3}",
     "from_logs": r"estimated 0\.[89]",

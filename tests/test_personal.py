@@ -155,6 +155,7 @@ def test_in_an_mdp_each_site_gets_its_own_policy(discount):
 def test_over_http_each_site_gets_its_own_model(deployment):
     deployment.file.write_text(
         'agent = "Federation"\nenv = "LinearBandit"\npersonal = true\nseed = 0\nn_agents = 2'
+        '\nshare = "rows"'
     )
     envs = sites(2, 1)
     remote = [deployment.start().connect("a", seed=0), deployment.connect("b", seed=0, index=1)]

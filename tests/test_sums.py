@@ -5,7 +5,7 @@ import sqlite3
 
 import numpy as np
 import pytest
-from helpers import arms_task, clinic_table, make
+from helpers import arms_task, clinic_table, exposed, make
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,14 +20,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(stayed at the site|too few to
 TABLE = clinic_table(900)
 TABLE["ward"] = np.random.default_rng(0).choice(list("abcd"), 900, p=[0.5, 0.44, 0.04, 0.02])
 SCHEMA = fedgym.Schema.from_table(TABLE, "outcome", site="site")
-
-
-def exposed(gram, rows):
-    """Those that a Gram matrix gives away: φᵀG⁺φ = 1 for a row that no other row hides."""
-    spectrum, basis = np.linalg.eigh(gram)
-    kept = spectrum > 1e-5 * max(spectrum[-1], 1e-3)
-    inside = np.linalg.norm(rows @ basis[:, ~kept], axis=1) < 0.01
-    return inside & (np.abs(((rows @ basis[:, kept]) ** 2 / spectrum[kept]).sum(1) - 1) < 1e-6)
 
 
 def treat(agent, rows):

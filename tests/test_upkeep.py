@@ -171,7 +171,8 @@ def test_after_a_restore_a_site_sends_the_same_uploads_again(deployment, tmp_pat
 
     promise = "\nhorizon = 1\ninput_norm = 2\nreward_limits = [0, 1]\n[privacy]\nepsilon = 4"
     deployment.file.write_text(
-        TASK.format("linear").replace("AsyncNLinUCB", "Federation") + promise
+        TASK.format("linear").replace("AsyncNLinUCB", "Federation").replace("rows", "sums")
+        + promise
     )
     token = deployment.start().cli("token", "add", "north")
     with proxy_to(deployment.url) as proxy:

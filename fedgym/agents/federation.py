@@ -15,8 +15,9 @@ from fedgym.agents.lsvi.features import FeatureMap, table_for_a_label
 from fedgym.agents.lsvi.method import ValueIteration
 from fedgym.agents.lsvi.privacy import BatchTrigger
 from fedgym.agents.lsvi.theory import theory_alpha, theory_beta
+from fedgym.agents.lsvi.translation import StatisticsTranslation
 from fedgym.agents.method import Method
-from fedgym.agents.served import ServedTeam, SiteLearner, SiteServer
+from fedgym.agents.served import ServedTeam, SiteLearner, SiteServer, Translation
 from fedgym.core import checks
 from fedgym.core.task import Problem, Task, moving_units
 from fedgym.core.types import Array, Keywords, Observation, Tree, Unchecked
@@ -228,6 +229,11 @@ class Federation(ServedTeam):
         self._hand_in(steps)
         warn_of_waiting(sum(self.learners[index].n_unsent for index in steps))
         return self
+
+    def translation_from(self, old: ServedTeam) -> Translation:
+        if not (isinstance(self.method, ValueIteration) and self.method.features.bandit):
+            raise ValueError("only a bandit can go on with a schema that has grown")
+        return StatisticsTranslation(cast(Unchecked, old).method.features, self.method.features)
 
     def upgraded(self, stored: Tree) -> Tree:
         return self.method.upgraded(stored)

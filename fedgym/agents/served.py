@@ -12,7 +12,7 @@ from fedgym.agents.team import Team
 from fedgym.core.checks import LARGEST
 from fedgym.core.types import Array, Tree
 from fedgym.federation.privacy import Noise, Promise
-from fedgym.federation.seams import Aggregator, Learner, M, Site
+from fedgym.federation.seams import Aggregator, Learner, M, Site, Step
 
 if TYPE_CHECKING:
     from fedgym.data.logs.steps import Steps
@@ -107,6 +107,41 @@ class SiteLearner(Learner[P, M]):
     def keep_log(self, log: Steps, ends_log: bool = True) -> None:
         """Add logged steps to the unsent ones."""
 
+    def choose(self, x: Array, legal: Array | None, k: int) -> tuple[list[int], list[float], Array]:
+        """For a bandit: k different actions, the probability of each, and all the values."""
+        raise NotImplementedError
+
+    def correct(self, step: Step) -> None:
+        """For a bandit: a step that was observed with a reward of 0 has paid this after all."""
+        raise NotImplementedError
+
+    def date(self, moment: float) -> None:
+        """The steps that follow were decided then."""
+
+    def erase(self, since: float, until: float) -> None:
+        """Drop those of this time among the rows that its last upload left behind."""
+
+
+class Translation(ABC):
+    """From the terms of a schema to those of a larger one.
+
+    Attributes:
+        actions: The new number of each old action.
+    """
+
+    actions: Array
+
+    @abstractmethod
+    def inputs(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def data(self, data: Tree) -> Tree:
+        """An upload's."""
+
+    @abstractmethod
+    def entry(self, kind: str, entry: Tree) -> Tree:
+        """One of a site's journal."""
+
 
 class SiteServer(Aggregator[P, M]):
     """An aggregator of which `copy.copy` makes one to which `add` may be tried."""
@@ -134,6 +169,10 @@ class ServedTeam(Team):
     noise_source: Noise | None = None
     log_horizon: float
     upload_rules: UploadRules
+
+    @abstractmethod
+    def translation_from(self, old: ServedTeam) -> Translation:
+        """Its own random features are made to agree with those of the team on the old schema."""
 
     @abstractmethod
     def upgraded(self, stored: Tree) -> Tree:

@@ -4,11 +4,12 @@ import argparse
 import contextlib
 import json
 import logging
+import os
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedgym.cli import Commands
+from fedgym.cli import Commands, given
 from fedgym.core import checks
 from fedgym.core.types import Keywords
 
@@ -19,12 +20,28 @@ if TYPE_CHECKING:
 def add_commands(commands: Commands) -> None:
     serve = commands.add_parser("serve", help="serve a team to sites on other machines")
     serve.add_argument("file", type=Path, help="a TOML file with the agent and the env or task")
-    serve.add_argument("--host", default="127.0.0.1", help="by default, this machine only")
-    serve.add_argument("--port", type=int, default=8000, help="0 takes any free one")
-    serve.add_argument("--tls-cert", type=Path, metavar="PEM", help="serve HTTPS with this")
-    serve.add_argument("--tls-key", type=Path, metavar="PEM", help="the certificate's key")
-    serve.add_argument("--tls-proxy", action="store_true", help="a proxy in front does the TLS")
     serve.set_defaults(handler=run_server)
+
+    site = commands.add_parser("site", help="serve a site's decisions as JSON")
+    add = site.add_argument
+    add("url", help="the team's server. The token is taken from FEDGYM_TOKEN")
+    add("--state", type=Path, required=True, help="the site's folder")
+    add("--workers", type=int, default=1, help="processes, which share the folder")
+    add("--expire-after", type=float, metavar="SECONDS", help="how long a decision waits")
+    add("--default-reward", type=float, help="what one that has waited in vain has paid")
+    add("--keep", type=float, metavar="SECONDS", help="how long a decision stays in the log")
+    add("--allow-rows", action="store_true", help="agree to a server that wants rows")
+    add("--min-batch", type=int, help="refuse a server whose batches may be smaller")
+    add("--ca-file", type=Path, metavar="PEM", help="the server's certificate, to trust")
+    add("--tunnel", action="store_true", help="a tunnel encrypts the way to an http:// server")
+    site.set_defaults(handler=run_site)
+    for parser, port in ((serve, 8000), (site, 8080)):
+        add = parser.add_argument
+        add("--host", default="127.0.0.1", help="by default, this machine only")
+        add("--port", type=int, default=port, help="0 takes any free one")
+        add("--tls-cert", type=Path, metavar="PEM", help="serve HTTPS with this")
+        add("--tls-key", type=Path, metavar="PEM", help="the certificate's key")
+        add("--tls-proxy", action="store_true", help="a proxy in front does the TLS")
 
     token = commands.add_parser(
         "token", help="let a site in, shut it out, or confirm it after a restore"
@@ -47,14 +64,54 @@ def add_commands(commands: Commands) -> None:
         "--since", metavar="TIME", help="only uploads from then on: 2026-01-31T14:00Z"
     )
     forget.set_defaults(handler=erase)
-    for parser in (serve, token, status, backup, forget):
+
+    rollback = commands.add_parser("rollback", help="take the team back to its model of some time")
+    rollback.add_argument("time", metavar="TIME", help="such as 2026-01-31T14:00Z")
+    rollback.add_argument("--yes", action="store_true", help="do not ask first")
+    rollback.set_defaults(handler=roll_back)
+    for parser in (serve, token, status, backup, forget, rollback):
         parser.add_argument("--state", type=Path, required=True, help="the server's folder")
 
 
 def run_server(arguments: argparse.Namespace) -> None:
+    port, tls = _listening(arguments)
+    from fedgym.service.app import serve
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    serve(arguments.file, arguments.state, arguments.host, port, tls if any(tls) else None)
+
+
+def run_site(arguments: argparse.Namespace) -> None:
+    port, (certificate, key) = _listening(arguments)
+    from fedgym.service import web, wire
+
+    if (arguments.tls_proxy or not wire.is_loopback(arguments.host)) and not os.environ.get(
+        web.KEY
+    ):
+        raise ValueError(
+            f"other machines could reach this site: set {web.KEY} to a secret for them"
+        )
+    names = (
+        "url",
+        "state",
+        "expire_after",
+        "default_reward",
+        "keep",
+        "allow_rows",
+        "min_batch",
+        "ca_file",
+    )
+    options = given(arguments, *names) | {"tls_proxy": arguments.tunnel}
+    workers = checks.integer("--workers", arguments.workers, high=256)
+    web.serve(
+        options, arguments.host, port, workers, {"ssl_certfile": certificate, "ssl_keyfile": key}
+    )
+
+
+def _listening(arguments: argparse.Namespace) -> tuple[int, tuple[Path, Path]]:
+    """The port, and the certificate with its key."""
     for module in ("fastapi", "uvicorn", "prometheus_client"):
         checks.require(module, "server")
-    from fedgym.service.app import serve
     from fedgym.service.wire import is_loopback
 
     tls = arguments.tls_cert, arguments.tls_key
@@ -62,12 +119,10 @@ def run_server(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--tls-cert and --tls-key must both name files, got {tls[0]}, {tls[1]}")
     if not (any(tls) or arguments.tls_proxy or is_loopback(arguments.host)):
         raise ValueError(
-            f"tokens would reach --host {arguments.host!r} in the clear: pass --tls-cert and "
+            f"secrets would reach --host {arguments.host!r} in the clear: pass --tls-cert and "
             "--tls-key, or --tls-proxy if a proxy in front of this server does the TLS"
         )
-    port = checks.integer("--port", arguments.port, 0, 65535)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    serve(arguments.file, arguments.state, arguments.host, port, tls if any(tls) else None)
+    return checks.integer("--port", arguments.port, 0, 65535), tls
 
 
 def change_token(arguments: argparse.Namespace) -> None:
@@ -113,14 +168,38 @@ def back_up(arguments: argparse.Namespace) -> None:
 def erase(arguments: argparse.Namespace) -> None:
     from fedgym.service.admin import forget
 
-    typed = arguments.since
-    try:  # with no zone, it is this machine's
-        since = None if typed is None else datetime.fromisoformat(typed).astimezone()
-    except ValueError:
-        raise ValueError(f"--since must be a time like 2026-01-31T14:00Z, got {typed!r}") from None
+    since = None if arguments.since is None else _time("--since", arguments.since)
     with _opened(arguments.state) as database:
-        samples = forget(database, arguments.site, since)
+        samples = forget(database, [arguments.site], since)
     print(f"Erased {samples:,} samples of {arguments.site}" + f" since {since}" * bool(since))
+
+
+def roll_back(arguments: argparse.Namespace) -> int:
+    from fedgym.service.admin import forget, samples_since
+
+    since = _time("TIME", arguments.time)
+    with _opened(arguments.state) as database:
+        samples, answer = samples_since(database, database.sites(), since), "yes" * arguments.yes
+        with contextlib.suppress(EOFError):
+            answer = answer or input(
+                f"Erase for good the {samples:,} samples since {since}? [y/N] "
+            )
+        if answer.strip().lower() not in ("y", "yes"):
+            print("Nothing was erased. To go on without being asked, pass --yes")
+            return 1
+        print(f"Erased {forget(database, database.sites(), since):,} samples since {since}")
+    return 0
+
+
+def _time(name: str, typed: str) -> datetime:
+    """With no zone, it is this machine's."""
+    try:
+        moment = datetime.fromisoformat(typed).astimezone()
+    except ValueError:
+        raise ValueError(f"{name} must be a time like 2026-01-31T14:00Z, got {typed!r}") from None
+    if moment > datetime.now().astimezone():
+        raise ValueError(f"{name} is in the future, at {moment}: check its zone")
+    return moment
 
 
 def _opened(folder: Path, create: bool = False) -> contextlib.closing["Database"]:

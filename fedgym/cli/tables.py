@@ -8,7 +8,7 @@ from pathlib import Path
 from fedgym.cli import Commands, given
 from fedgym.core.files import write_atomically
 
-COLUMN_OPTIONS = ("label", "site", "drop", "categorical")
+COLUMN_OPTIONS = ("label", "site", "drop", "categorical", "text")
 FILE_OPTIONS = ("encoding", "header", "sheet")
 
 
@@ -37,6 +37,7 @@ def add_column_options(add: Callable[..., object]) -> None:
     add("--site", metavar="COLUMN", help="whose row it is")
     add("--drop", metavar="COLUMN", action="append", help="leave this column out")
     add("--categorical", metavar="COLUMN", action="append", help="take this column as categories")
+    add("--text", metavar="COLUMN", action="append", help="take this column as a bag of words")
 
 
 def add_file_options(add: Callable[..., object]) -> None:
@@ -51,7 +52,7 @@ def make_schema(arguments: argparse.Namespace) -> None:
     from fedgym.data.tables.schema import Schema
 
     def schema_of(path: Path) -> Schema:
-        if path.suffix.lower() == ".json":
+        if path.suffix.lower() in (".json", ".toml"):
             return Schema.load(path)
         if arguments.label is None:
             raise ValueError(f"the table {path} needs --label, the column of the actions")

@@ -122,3 +122,8 @@ def require(module: str, extra: str) -> ModuleType:
 def is_ours(thing: object, *methods: str) -> bool:
     """Whether no subclass of a user's has overridden any of these methods."""
     return all(getattr(type(thing), name).__module__.startswith("fedgym.") for name in methods)
+
+
+def name_of(key: object) -> str:
+    """An id as text, since 7 may come back from JSON or a table as "7" or 7.0."""
+    return f"{key:.0f}" if isinstance(key, float) and key.is_integer() else str(key)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from fedgym.core.types import Array
 
 T = TypeVar("T", bound=type)
-Form = Literal["full", "upper", "symmetric", "diagonal", "zero"]
+Form = Literal["full", "upper", "symmetric", "diagonal", "zero", "sparse"]
 
 
 class Names(NamedTuple):

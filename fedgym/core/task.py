@@ -37,6 +37,7 @@ class Task:
             standard scores or smaller. If None, classes that depend on units rescale.
         reward_limits: Hard bounds on a single reward, outside which it is refused.
         schema: How a table's raw rows become observations.
+        hashed: Whether arm vectors are the many hashed features of a ranking's candidates.
     """
 
     observation_space: spaces.Space
@@ -51,6 +52,7 @@ class Task:
     input_norm: float | None = None
     reward_limits: tuple[float, float] | None = None
     schema: "Schema | None" = None
+    hashed: bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.observation_space, spaces.Space):

@@ -27,7 +27,7 @@ class DatasetBandit(BatchEnv):
         data: A DataFrame, or the path of a CSV, TSV, Parquet or Excel file.
         label: The column to predict; by default the schema's.
         site: A column that says whose row it is. Each site is an agent that sees only its own.
-        drop, categorical, encoding, header, sheet: As in `Schema.from_table`.
+        drop, categorical, encoding, header, sheet, text: As in `Schema.from_table`.
         instance_seed: Has no effect, since the table fixes the problem.
         schema: A `fedgym.Schema` or its file, by which to read the rows; by default the table's.
 
@@ -47,6 +47,7 @@ class DatasetBandit(BatchEnv):
         schema: Schema | PathLike | None = None,
         header: bool | None = None,
         sheet: str | None = None,
+        text: Sequence[Hashable] = (),
         **options: Keyword,
     ) -> None:
         if not (schema is None or isinstance(schema, Schema)):
@@ -56,7 +57,9 @@ class DatasetBandit(BatchEnv):
         label = schema.label.name if schema and label is None else label
         self.table = table = read_table(data, label, encoding, header, sheet)
         self.label = find_column(table, label, "label")
-        task = self._encode(schema or Schema.from_table(table, label, site, drop, categorical))
+        task = self._encode(
+            schema or Schema.from_table(table, label, site, drop, categorical, text=text)
+        )
         self.rows = np.arange(len(table))
         self.ids = row_ids(len(table), data, table.attrs.get("sheet"))
         self.site_of_row: Array | None = None

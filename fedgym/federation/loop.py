@@ -3,8 +3,8 @@
     Alg. 1  Alg. 2
     3       3       every agent starts from the model of no data       Team.new_learner
     6       7       an agent acts on its last download                 Client.act
-    7       8       and stores what it sees                            Client.observe
-    8       10      if its trigger fires,
+    7       8       and stores what it sees                            Client.record
+    8       10      if its trigger fires,                          Client.talk_if_due
     9       11          it uploads its data                            Client.post
     11      13          the server adds them to its own,               Direct.exchange: add
     12      14-18       fits a function and a width,
@@ -53,10 +53,16 @@ class Client(Generic[U, M]):
         return self.learner.act(x, legal)
 
     def observe(self, step: Step) -> None:
+        self.record(step)
+        self.talk_if_due()
+
+    def record(self, step: Step) -> None:
         self.learner.observe(step)
         self.in_episode = 0 if step.terminated or step.truncated else self.in_episode + 1
         self.samples += 1
         self.episodes += not self.in_episode
+
+    def talk_if_due(self) -> None:
         awaits_reply = self.outbox.waiting and not self.deliver()
         if not awaits_reply and self.trigger(self):
             self.on_trigger()

@@ -27,25 +27,40 @@ def backup(database: Database, out: Path) -> None:
         draft.replace(out / FILE)
 
 
-def forget(database: Database, site: str, since: datetime | None) -> int:
-    """Erase a site's uploads, and all that was made of them. It gives the number of samples."""
-    database.check_known(site)
-    start = since.timestamp() if since else 0.0
-    chosen = "FROM uploads JOIN summaries USING (number, site) WHERE site = ? AND time >= ?"
-    with database.writing():
-        query = f"SELECT total(samples), max(CASE WHEN NOT exact THEN time END) {chosen}"
-        samples, unsure = database.execute(query, (site, start)).fetchone()
+CHOSEN = "FROM uploads JOIN summaries USING (number, site) WHERE site = ? AND time >= ?"
+
+
+def samples_since(database: Database, sites: Sequence[str], since: datetime | None) -> int:
+    """Those that `forget` would erase."""
+    total = 0
+    for site in sites:
+        database.check_known(site)
+        query = f"SELECT total(samples), max(CASE WHEN NOT exact THEN time END) {CHOSEN}"
+        samples, unsure = database.execute(
+            query, (site, since.timestamp() if since else 0)
+        ).fetchone()
         if since and unsure:
             raise ValueError(
                 f"uploads of {site!r} up to {datetime.fromtimestamp(unsure, UTC)} were stored in "
-                "format version 1, with no times: give a later time, or none to erase them all"
+                "format version 1, with no times: give a later time, or forget them all"
             )
-        ids = database.execute(f"SELECT id {chosen}", (site, start)).fetchall()
-        erase(database, site, [name for (name,) in ids])
-        # After a restore the site may hold more of that time, and will send it again.
-        database.execute("INSERT INTO erasures VALUES (?, ?, ?)", (site, start, time.time()))
+        total += int(samples)
+    return total
+
+
+def forget(database: Database, sites: Sequence[str], since: datetime | None) -> int:
+    """Erase these sites' uploads, and all that was made of them. It gives the number of samples."""
+    start = since.timestamp() if since else 0.0
+    with database.writing():
+        samples = samples_since(database, sites, since)
+        for site in sites:
+            ids = database.execute(f"SELECT id {CHOSEN}", (site, start)).fetchall()
+            erase(database, site, [name for (name,) in ids])
+            # The site may hold more of that time, and is told to drop it.
+            database.execute("INSERT INTO erasures VALUES (?, ?, ?)", (site, start, time.time()))
+        database.set_facts(erasure=secrets.token_bytes(16))
     scrub(database)
-    return int(samples)
+    return samples
 
 
 def erase(database: Database, site: str, ids: Sequence[str]) -> bool:

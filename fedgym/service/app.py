@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, NoReturn, TypeVar
@@ -160,6 +160,17 @@ def make_app(server: DurableServer, folder: Path) -> FastAPI:
     return app
 
 
+@contextlib.contextmanager
+def listening(host: str, port: int, secure: bool) -> Iterator[socket.socket]:
+    """It prints the URL, from when requests are queued."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.create_server((host, port), family=family, backlog=2048) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        shown = f"[{host}]" if ":" in host else host
+        print(f"Serving on http{'s' * secure}://{shown}:{listener.getsockname()[1]}", flush=True)
+        yield listener
+
+
 def serve(file: Path, folder: Path, host: str, port: int, tls: tuple[Path, Path] | None) -> None:
     certificate, key = tls or (None, None)
     server = DurableServer(read_config(file), folder)
@@ -172,11 +183,7 @@ def serve(file: Path, folder: Path, host: str, port: int, tls: tuple[Path, Path]
         timeout_graceful_shutdown=GRACE_SECONDS,
     )
     settings.load()
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.create_server((host, port), family=family, backlog=2048) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        shown = f"[{host}]" if ":" in host else host
-        print(f"Serving on http{'s' * bool(tls)}://{shown}:{listener.getsockname()[1]}", flush=True)
+    with listening(host, port, secure=bool(tls)) as listener:
         team = server.team
         size = (
             f", in batches of at least {team.promise.min_batch:,} rows"

@@ -17,6 +17,7 @@ log = logging.getLogger("fedgym.site")
 
 Seconds = float | datetime.timedelta
 WEEK = 7 * 24 * 3600
+REFRESH = 30
 
 
 def connect(
@@ -30,8 +31,10 @@ def connect(
     ca_file: PathLike | None = None,
     tls_proxy: bool = False,
     background: bool = False,
-    refresh: Seconds | None = None,
-    expire_after: Seconds = WEEK,
+    refresh: Seconds | None = REFRESH,
+    expire_after: Seconds | None = None,
+    default_reward: float | None = None,
+    keep: Seconds | None = None,
     adopt: bool = False,
     allow_rows: bool = False,
     min_batch: int | None = None,
@@ -45,20 +48,27 @@ def connect(
         seed: Fixes what the agent draws.
         timeout: The seconds that an exchange may wait for the network.
         state: A folder in which unsent data and pending decisions survive a crash. With one that
-            was used before, the agent also starts while the server is away.
+            was used before, the agent also starts while the server is away. Processes may share it.
         index: The member of a team with this `seed` whose random stream it uses.
         ca_file: The certificate to trust, for a server whose own is not publicly signed.
         tls_proxy: A proxy or a tunnel encrypts the way, so allow http:// beyond this machine.
         background: Let `observe` and `reward` return without waiting for an exchange.
         refresh: Download the model whenever this many seconds have passed with no exchange.
+            With None, an idle site does not hear of a rollback.
         expire_after: The seconds for which a decision waits for its reward, and an upload is
             kept in case the server loses it; by default a week.
+        default_reward: What a decision has paid if it expires with no reward. With neither this
+            nor `expire_after`, a site that has only reported clicks guesses 0 for the rest.
+        keep: The seconds for which a decision stays in `log`, if that is longer than it waits.
+            With a `default_reward` it is a week by default.
         adopt: Deliver what `state` holds to this server, though it was kept for another.
         allow_rows: Agree to a server that wants rows, and not only sums or weights.
         min_batch: Refuse a server whose batches may have fewer rows than this.
         privacy: Refuse a server whose own `privacy` has a larger ε or δ than this.
     """
-    index, lifetime = checks.integer("index", index, low=0), _seconds("expire_after", expire_after)
+    index, guesses = checks.integer("index", index, low=0), expire_after is default_reward is None
+    lifetime = WEEK if expire_after is None else _seconds("expire_after", expire_after)
+    kept = WEEK * (default_reward is not None) if keep is None else _seconds("keep", keep)
     refresh = None if refresh is None else _seconds("refresh", refresh)
     asked = Promise.of(min_batch, privacy)
     with contextlib.ExitStack() as opened:
@@ -74,7 +84,12 @@ def connect(
             log.warning("%s. The site starts with the model in %s", outage, journal.folder)
             about, is_away = journal.read("team")[0], True
         team = compatibility.join(about, journal, adopt, asked, allow_rows is True)
-        retention = Retention(lifetime, connection.server_time)
+        if default_reward is not None:
+            limits = team.reward_limits or (-checks.LARGEST, checks.LARGEST)
+            default_reward = checks.number("default_reward", default_reward, *limits, ends="[]")
+        limits = team.reward_limits or (0, 0)
+        guesses = guesses and not team.promise.privacy and limits[0] <= 0
+        retention = Retention(lifetime, connection.server_time, default_reward, guesses, kept)
         agent = RemoteAgent(
             team, about, connection, journal, retention, seed, index, background, refresh
         )

@@ -27,6 +27,12 @@ def team_in(database: Database, config: Config) -> tuple[ServedTeam, str]:
             database.set_facts(team=wire.pack_quickly(first))
         return team, name
     first = wire.unpack(stored)
+    old = task_of(first).schema
+    grown = old and config.task.schema and config.task.schema.following(old)
+    if old and grown:  # which is checked as if it had not, and then taken up
+        config = config._replace(
+            task=dataclasses.replace(old.task, reward_limits=config.task.reward_limits)
+        )
     if difference := _difference(first, config):
         raise ValueError(
             f"{database.folder} belongs to a different task: {difference}. Restore the file, or "
@@ -39,7 +45,23 @@ def team_in(database: Database, config: Config) -> tuple[ServedTeam, str]:
     if config.build().call.keywords != given:
         settled = {key: value for key, value in settled.items() if key not in ("alpha",)}
     now = first | {"arguments": config.arguments, "settled": settled}
-    return build(now, config.task), first["id"]
+    team = build(now, config.task)
+    if grown and grown != old:
+        task = dataclasses.replace(grown.task, reward_limits=config.task.reward_limits)
+        team = _grown(database, team, task, first)
+    return team, first["id"]
+
+
+def _grown(database: Database, old: ServedTeam, task: Task, first: Description) -> ServedTeam:
+    """The team for a larger schema, with every upload rewritten in its terms."""
+    team = build({name: describe(old)[name] for name in ("agent", "arguments", "settled")}, task)
+    translation = team.translation_from(old)
+    with database.writing():
+        for number, _, data in database.uploads():
+            content = wire.pack({"data": translation.data(data)})
+            database.execute("UPDATE uploads SET content = ? WHERE number = ?", (content, number))
+        database.set_facts(team=wire.pack_quickly(first | describe(team)), snapshot=None)
+    return team
 
 
 def join(
@@ -64,8 +86,24 @@ def join(
     with journal.writing():
         if (known["id"], known["site"]) != (about["id"], about["site"]):
             _adopt(known, about, journal, adopt)
-        journal.replace(team=[about])
+        if (
+            not journal.read("team")
+            or known["id"] != about["id"]
+            or _settings(known) != _settings(about)
+        ):
+            # A schema that has grown is taken up once the journal is in its terms.
+            journal.replace(
+                team=[
+                    about
+                    if known["schema"] == about["schema"] or known["id"] != about["id"]
+                    else known
+                ]
+            )
     return team
+
+
+def _settings(about: Description) -> bytes:
+    return wire.pack(about | {"join": None})
 
 
 def _check_promises(offered: Promise, asked: Promise) -> None:

@@ -51,7 +51,7 @@ class TeamFile(msgspec.Struct):
     env: str | None = None
     env_args: Keywords = msgspec.field(default_factory=dict)
     task: TaskTable | None = None
-    schema: str | None = None
+    schema: str | Keywords | None = None
     reward_limits: Interval | None = None
     functions: str = "linear"
     privacy: PrivacyTable | None = None
@@ -121,10 +121,15 @@ def _can_be_served(cls: type) -> bool:
 
 def _task_of(file: TeamFile, document: Keywords, path: Path) -> tuple[Task, Keywords]:
     match file.schema, file.task, file.env:
-        case str(schema), None, None:
+        case str() | dict() as schema, None, None:
             from fedgym.data.tables.schema import Schema  # which loads pandas
 
-            return Schema.load(path.parent / as_path(schema)).task, {"schema": True}
+            found = (
+                Schema.load(path.parent / as_path(schema))
+                if isinstance(schema, str)
+                else Schema.from_toml(schema)
+            )
+            return found.task, {"schema": True}
         case None, TaskTable() as table, None:
             stated = document["task"]
             stated.pop("reward_limits", None)  # which may change at a restart

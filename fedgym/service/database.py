@@ -86,8 +86,11 @@ class Database:
             self.execute("UPDATE sites SET stamp = ? WHERE stamp = ?", (self.stamp, old))
 
     def check_known(self, site: str) -> None:
-        if site not in (names := [name for (name,) in self.execute("SELECT name FROM sites")]):
-            raise ValueError(f"site must be one of {names}, got {site!r}")
+        if site not in self.sites():
+            raise ValueError(f"site must be one of {self.sites()}, got {site!r}")
+
+    def sites(self) -> list[str]:
+        return [name for (name,) in self.execute("SELECT name FROM sites")]
 
     def site_of(self, token: str) -> str:
         if (
@@ -171,6 +174,10 @@ class Database:
     def erased(self, site: str) -> list[str]:
         query = "SELECT id FROM uploads WHERE site = ? AND length(content) = 0"
         return [name for (name,) in self.execute(query, (site,))]
+
+    def erasures(self, site: str) -> list[tuple[float, float]]:
+        query = "SELECT since, until FROM erasures WHERE site = ?"
+        return self.execute(query, (site,)).fetchall()
 
     def is_forgotten(self, site: str, moment: float) -> bool:
         query = "SELECT 1 FROM erasures WHERE site = ? AND ? BETWEEN since AND until"

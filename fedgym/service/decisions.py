@@ -1,17 +1,28 @@
-"""Decisions that wait for their rewards."""
+"""Decisions that wait for their rewards, and what becomes of those that get none."""
 
 import logging
+import math
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from fedgym.core.types import Array
+from fedgym.core.checks import name_of
+from fedgym.core.types import Array, Keywords
 from fedgym.service.journal import Journal
 
 log = logging.getLogger("fedgym.site")
+
+WAITING, GUESSED, ANSWERED, DEFAULTED = range(4)
+LEAST_ANSWERS, MOST_ANSWERS = 10, 200  # whose delays tell when no answer is likely to come
+NEARLY_ALL = 0.98
+CLOCK_SLACK = 60  # seconds by which the two clocks may differ unnoticed
+AT_ONCE = 2000  # unanswered decisions that are settled in one transaction
+
+Name = str | int | float
 
 
 class Decision(NamedTuple):
@@ -22,19 +33,86 @@ class Decision(NamedTuple):
         action: Its number.
         label: The action's name in the schema, or else its number.
         probability: The chance that it had of being chosen.
+        scores: The expected reward of each action, by label.
+        version: That of the server's model behind it.
+        time: In seconds since 1970.
     """
 
     id: str
     action: int
-    label: str | float
+    label: Name
     probability: float
+    scores: dict[Name, float]
+    version: int
+    time: float
+
+
+class Ranking(NamedTuple):
+    """The items that a site chose to show.
+
+    Attributes:
+        id: By which their rewards are reported.
+        items: Their ids, best first.
+        scores: The expected reward of each.
+        probabilities: The chance that each had, when it was picked from those that were left.
+        version, time: As of a `Decision`.
+    """
+
+    id: str
+    items: list[Name]
+    scores: list[float]
+    probabilities: list[float]
+    version: int
+    time: float
+
+
+class Shown(NamedTuple):
+    """One action or item of a decision: what is learnt from, and the `details` for a log."""
+
+    item: str
+    x: Array
+    action: int
+    probability: float
+    legal: Array
+    details: Keywords
+
+
+class Outcome(NamedTuple):
+    """What is to be learnt. A `correction` adds its reward to a row that was learnt as 0."""
+
+    x: Array
+    action: int
+    reward: float
+    time: float
+    kind: str = "step"
+
+
+class UnknownDecision(ValueError):
+    """No decision has this id."""
+
+
+class Settled(ValueError):
+    """The decision already has its reward."""
+
+
+class TooLate(Settled):
+    """The decision has expired, and has its default."""
 
 
 class Retention(NamedTuple):
-    """How long a site keeps a decision or an upload. Deleting takes two clocks that agree."""
+    """How long a decision waits, and an upload is kept. Deleting takes two clocks that agree.
+
+    Attributes:
+        default: What a decision that waits in vain has paid, if that is stated.
+        guesses: Whether an unanswered one may be taken to have paid 0.
+        keep: How long a decision stays in the log, if that is longer.
+    """
 
     seconds: float
     server_time: Callable[[], float]
+    default: float | None = None
+    guesses: bool = False
+    keep: float = 0.0
 
     @property
     def expiry(self) -> float:
@@ -48,46 +126,168 @@ class Retention(NamedTuple):
 
 
 class Decisions:
-    """Each is kept until it expires, so that a second reward is known for one."""
+    """A row for each thing shown. It is kept for a while, so that a second reward is known for one.
+
+    All that change it are called inside the journal's `writing`.
+    """
 
     def __init__(self, journal: Journal, retention: Retention) -> None:
         self.journal, self.execute, self.retention = journal, journal.execute, retention
 
     @property
     def pending(self) -> int:
-        query = "SELECT count(*) FROM decisions WHERE reward IS NULL AND expires > ?"
+        query = f"SELECT count(DISTINCT id) FROM decisions WHERE state <= {GUESSED} AND expires > ?"
         return self.execute(query, (time.time(),)).fetchone()[0]
 
-    def add(self, x: Array, legal: Array, action: int, probability: float) -> str:
-        key, cutoff = uuid.uuid4().hex, (self.retention.cutoff,)
-        with self.journal.writing():
-            query = "DELETE FROM decisions WHERE expires <= ?"
-            unrewarded = self.execute(f"{query} AND reward IS NULL", cutoff).rowcount
-            self.execute(query, cutoff)
-            row = key, self.retention.expiry, x.tobytes(), action, probability, legal.tobytes()
-            self.execute("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, NULL, ?)", row)
-        if unrewarded:
-            log.warning("%d decisions expired with no reward, and teach nothing", unrewarded)
+    def add(self, shown: Sequence[Shown], moment: float) -> str:
+        key, (seconds, _, default, _, keep) = uuid.uuid4().hex, self.retention
+        times = moment, (expires := self.retention.expiry), expires + max(keep - seconds, 0)
+        for item, x, action, probability, legal, details in shown:
+            row = key, item, *times, default, *_packed(x), action, probability, legal.tobytes()
+            self.execute(
+                "INSERT INTO decisions (id, item, time, expires, kept, fallback, x, places, action,"
+                " probability, legal, details) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*row, msgspec.msgpack.encode(details)),
+            )
         return key
 
-    def rewarded(self) -> list[tuple[str, bytes, int, float, float, bytes]]:
-        """Each one's id, observation, action, reward, probability and mask, oldest first."""
-        query = (
-            "SELECT id, x, action, reward, probability, legal FROM decisions "
-            "WHERE reward IS NOT NULL AND expires > ? ORDER BY rowid"
-        )
-        return self.execute(query, (time.time(),)).fetchall()
+    def answer(self, key: str, item: Name | None, reward: float) -> list[Outcome]:
+        """Note a reward. There is nothing to learn if the decision's time was erased."""
+        query = "SELECT item, rowid, state, reward, expires, fallback FROM decisions WHERE id = ?"
+        rows = {name: rest for name, *rest in self.execute(query, (key,))}
+        if not rows:
+            raise UnknownDecision(self._unknown(key))
+        if (
+            name := next(iter(rows)) if item is None and len(rows) == 1 else name_of(item)
+        ) not in rows:
+            shown = f"one of {list(rows)}" if any(rows) else "left out for a decision"
+            raise ValueError(f"item must be {shown}, got {item!r}")
+        number, state, earlier, expires, default = rows[name]
+        if state == ANSWERED:
+            raise Settled(f"decision {key} already has its reward, {earlier:g}")
+        if state == DEFAULTED or (expires <= time.time() and default is not None):
+            raise TooLate(f"decision {key} has expired, and counts as its default of {default:g}")
+        if expires <= time.time():
+            raise UnknownDecision(self._unknown(key))
+        outcomes = self._settle("rowid = ?", [number], ANSWERED, reward)
+        self._note_answer(reward, number)
+        if state == GUESSED:
+            return [each._replace(kind="correction") for each in outcomes if reward]
+        return outcomes
 
-    def settle(self, key: str, reward: float) -> tuple[Array, int]:
-        """Note the reward of a pending decision, and give its observation and its action."""
-        query = "SELECT x, action, reward FROM decisions WHERE id = ? AND expires > ?"
-        if not (found := self.execute(query, (str(key), time.time())).fetchone()):
-            raise ValueError(
-                f"no decision has the id {key!r}: it is another site's, or has expired, which "
-                f"takes {self.retention.seconds:g} seconds"
+    def is_due(self) -> bool:
+        """Whether `sweep` has anything to do. It writes nothing."""
+        queries = (*self._unanswered(), ("kept <= ?", self.retention.cutoff, None))
+        return any(
+            self.execute(f"SELECT 1 FROM decisions WHERE {where}", (moment,)).fetchone()
+            for where, moment, _ in queries
+        )
+
+    def sweep(self) -> list[Outcome]:
+        """Settle decisions that have waited too long, and delete those that are no longer kept."""
+        found = []
+        for where, moment, state in self._unanswered():
+            found += self._settle(where, [moment], state, 0.0 if state == GUESSED else None)
+        gone, cutoff = "DELETE FROM decisions WHERE kept <= ?", (self.retention.cutoff,)
+        if n := self.execute(f"{gone} AND state = {WAITING} AND fallback IS NULL", cutoff).rowcount:
+            log.warning("%d decisions expired with no reward, and teach nothing", n)
+        self.execute(f"{gone} AND state != {WAITING}", cutoff)
+        return found
+
+    def rewarded(self) -> Iterator[tuple[str, float, float, Shown]]:
+        """The id, the time and the reward of all that is settled and still kept, oldest first."""
+        query = (
+            "SELECT id, time, reward, item, x, places, action, probability, legal, details FROM "
+            "decisions WHERE reward NOT NULL AND NOT erased AND kept > ? ORDER BY rowid"
+        )
+        for key, moment, reward, item, x, places, *rest in self.execute(query, (time.time(),)):
+            action, probability, legal, details = rest
+            parts = np.frombuffer(legal, bool), msgspec.msgpack.decode(details or b"\x80")
+            yield (
+                key,
+                moment,
+                reward,
+                Shown(item, _unpacked(x, places), action, probability, *parts),
             )
-        x, action, earlier = found
-        if earlier is not None:
-            raise ValueError(f"decision {key} already has its reward, {earlier:g}")
-        self.execute("UPDATE decisions SET reward = ? WHERE id = ?", (reward, str(key)))
-        return np.frombuffer(x), action
+
+    def erase(self, since: float, until: float) -> None:
+        """Their rewards are still accepted, and teach nothing."""
+        self.execute("UPDATE decisions SET erased = 1 WHERE time BETWEEN ? AND ?", (since, until))
+
+    def translate(self, inputs: Callable[[Array], Array], actions: Array, n_actions: int) -> None:
+        """Into the terms of a schema that has grown, in which the old actions have these places."""
+        query = "SELECT rowid, x, places, action, legal FROM decisions"
+        for number, x, places, action, legal in self.execute(query).fetchall():
+            mask = np.zeros(n_actions, bool)
+            mask[actions] = np.frombuffer(legal, bool)
+            row = (
+                *_packed(inputs(_unpacked(x, places))),
+                int(actions[action]),
+                mask.tobytes(),
+                number,
+            )
+            self.execute(
+                "UPDATE decisions SET x = ?, places = ?, action = ?, legal = ? WHERE rowid = ?", row
+            )
+
+    def _unanswered(self) -> list[tuple[str, float, int]]:
+        """Which get their default, and which are guessed: a condition, its time, their state."""
+        now, server = time.time(), self.retention.server_time()
+        expired = min(now, server + CLOCK_SLACK) if server > -math.inf else now
+        found = [(f"state = {WAITING} AND fallback NOT NULL AND expires <= ?", expired, DEFAULTED)]
+        delays = self._answers().get("delays", ()) if self.retention.guesses else ()
+        if len(delays) >= LEAST_ANSWERS:
+            patience = sorted(delays)[int(NEARLY_ALL * len(delays))]
+            found += [
+                (f"state = {WAITING} AND fallback IS NULL AND time <= ?", now - patience, GUESSED)
+            ]
+        return found
+
+    def _settle(
+        self, where: str, values: list[float], state: int, reward: float | None
+    ) -> list[Outcome]:
+        """With no reward, each gets its default."""
+        query = (
+            "SELECT rowid, x, places, action, coalesce(?, fallback), time, erased FROM decisions"
+        )
+        rows = self.execute(f"{query} WHERE {where} LIMIT {AT_ONCE}", (reward, *values)).fetchall()
+        for number, _, _, _, paid, _, _ in rows:
+            self.execute(
+                "UPDATE decisions SET state = ?, reward = ? WHERE rowid = ?", (state, paid, number)
+            )
+        return [Outcome(_unpacked(x, at), *rest) for _, x, at, *rest, erased in rows if not erased]
+
+    def _answers(self) -> Keywords:
+        """The one positive value that all reported rewards have had, and their latest delays."""
+        found = self.execute("SELECT content FROM answers").fetchone()
+        return msgspec.msgpack.decode(found[0]) if found else {"delays": []}
+
+    def _note_answer(self, reward: float, number: int) -> None:
+        if not (answers := self._answers()):  # rewards have varied
+            return
+        (moment,) = self.execute("SELECT time FROM decisions WHERE rowid = ?", (number,)).fetchone()
+        delays = [*answers["delays"], time.time() - moment][-MOST_ANSWERS:]
+        same = answers.get("value", reward) == reward > 0
+        content = msgspec.msgpack.encode({"value": reward, "delays": delays} if same else {})
+        self.execute("REPLACE INTO answers (rowid, content) VALUES (1, ?)", (content,))
+
+    def _unknown(self, key: str) -> str:
+        return (
+            f"no decision has the id {key!r}: it is another site's, or has expired, which takes "
+            f"{self.retention.seconds:g} seconds"
+        )
+
+
+def _packed(x: Array) -> tuple[bytes, bytes]:
+    """The entries that are not 0, and their places followed by the length."""
+    places = np.flatnonzero(x)
+    return x[places].tobytes(), np.append(places, len(x)).astype("<u4").tobytes()
+
+
+def _unpacked(values: bytes, places: bytes | None) -> Array:
+    if places is None:
+        return np.frombuffer(values)
+    *at, length = np.frombuffer(places, "<u4").tolist()
+    x = np.zeros(length)
+    x[at] = np.frombuffer(values)
+    return x

@@ -1,10 +1,15 @@
-"""What a site keeps, where its own crash cannot lose it."""
+"""What a site keeps, where its own crash cannot lose it. Several processes may share it."""
 
+import contextlib
 import ctypes
 import os
+import secrets
+import time
 import weakref
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
 from pathlib import Path
+
+from filelock import FileLock
 
 from fedgym.agents.served import Payload
 from fedgym.core.types import Tree
@@ -13,32 +18,55 @@ from fedgym.service import wire
 from fedgym.service.storage import open_database, transaction
 from fedgym.storage.migrations import databases as migrations
 
+DATA = "kind IN ('step', 'correction', 'log')"
+
 
 class Journal:
-    """Lists of entries by kind, and the tables of `Decisions` and `JournalledOutbox`.
+    """A list of entries, and the tables of `Decisions` and `JournalledOutbox`.
 
-    The kinds are "team" and "model", as last downloaded; "unsent", the learner's data as its last
-    upload left them; "step", observed since; and "learnt", the rows of logs. With no folder it
-    keeps no entries, and the tables are in memory.
+    The kinds of entry are "team" and "model", as last downloaded; "unsent", the learner's data as
+    the last upload left them; "step", "correction" and "log", its data since; "learnt", the rows
+    of logs; and "erasures". Each process applies the others' entries, and so all hold the same
+    data. With no folder, it is in memory.
     """
 
     def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
-        self.connection = open_database(
-            folder and folder / "site.sqlite", migrations.SITE, alone=True
+        self.folder, self.writer, self.last_read = folder, secrets.randbits(62), 0
+        if folder:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = folder and FileLock(
+            folder / "write.lock", thread_local=False, poll_interval=0.0005
         )
-        self.execute, self.close = self.connection.execute, self.connection.close
+        with self.locked():
+            self.connection = open_database(folder and folder / "site.sqlite", migrations.SITE)
+        self.execute = self.connection.execute
         _open.add(self)
 
+    def close(self) -> None:
+        with contextlib.suppress(OSError), self.locked():  # the last to close checkpoints
+            self.connection.close()
+
     def read(self, kind: str) -> list[Tree]:
-        query = "SELECT content FROM entries WHERE kind = ? ORDER BY number"
+        query = "SELECT content FROM entries WHERE kind = ? AND upload IS NULL ORDER BY number"
         return [wire.unpack(content) for (content,) in self.execute(query, (kind,))]
 
-    def append(self, kind: str, entry: Tree) -> None:
-        if self.folder:
-            with self.writing():
-                row = kind, wire.pack(entry)
-                self.execute("INSERT INTO entries (kind, content) VALUES (?, ?)", row)
+    def news(self, everything: bool = False) -> list[tuple[str, float, bytes]]:
+        """The kind, time and content of the entries that other processes have added."""
+        query = (
+            "SELECT number, kind, time, CASE WHEN ? OR writer != ? THEN content END FROM entries "
+            "WHERE number > ? AND upload IS NULL AND kind != 'model' ORDER BY number"
+        )
+        after = 0 if everything else self.last_read
+        rows = self.execute(query, (everything, self.writer, after)).fetchall()
+        self.last_read = rows[-1][0] if rows else after
+        return [(kind, moment, content) for _, kind, moment, content in rows if content]
+
+    def append(self, kind: str, entry: Tree, moment: float | None = None) -> None:
+        with self.writing():
+            row = kind, wire.pack(entry), time.time() if moment is None else moment, self.writer
+            self.execute(
+                "INSERT INTO entries (kind, content, time, writer) VALUES (?, ?, ?, ?)", row
+            )
 
     def replace(self, **entries: list[Tree]) -> None:
         """All these lists, or none of them."""
@@ -48,15 +76,34 @@ class Journal:
                 for entry in listed:
                     self.append(kind, entry)
 
-    def undelivered(self) -> list[Upload[Payload]]:
-        query = "SELECT content FROM uploads WHERE expires IS NULL AND content NOT NULL"
-        rows = self.execute(f"{query} ORDER BY rowid")
-        return [Upload(**wire.unpack(content)) for (content,) in rows]
+    def count(self, name: str, n: int = 1) -> None:
+        """Inside `writing`."""
+        query = (
+            "INSERT INTO counts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET n = n + excluded.n"
+        )
+        self.execute(query, (name, n))
 
-    def writing(self) -> AbstractContextManager[None]:
-        """One transaction, of which any that is begun inside is a part."""
-        inside = self.connection.in_transaction
-        return nullcontext() if inside else transaction(self.connection, self.folder)
+    def counts(self) -> dict[str, int]:
+        return dict(self.execute("SELECT name, n FROM counts"))
+
+    def undelivered(self, but: frozenset[str] = frozenset()) -> list[Upload[Payload]]:
+        query = "SELECT id, content FROM uploads WHERE expires IS NULL AND content NOT NULL"
+        rows = self.execute(f"{query} ORDER BY rowid")
+        return [Upload(**wire.unpack(content)) for name, content in rows if name not in but]
+
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        """No other process writes meanwhile. See `Database.lock` for why SQLite's is not enough."""
+        return self._lock or contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def writing(self, survives_power_cut: bool = True) -> Iterator[None]:
+        """One transaction, of which any that is begun inside is a part. All survive a crash."""
+        if self.connection.in_transaction:
+            yield
+            return
+        self.execute(f"PRAGMA synchronous = {'FULL' if survives_power_cut else 'NORMAL'}")
+        with self.locked(), transaction(self.connection, self.folder):
+            yield
 
 
 _open: weakref.WeakSet[Journal] = weakref.WeakSet()

@@ -46,10 +46,7 @@ class HttpLink:
         reply = self.connection.call("exchange", message)
         return reply and Download(reply["delta"], reply["time"])
 
-    def reconcile(
-        self, delivered: list[str], erased: list[str]
-    ) -> tuple[str, list[str], list[str]]:
-        """The epoch, the ids of the delivered uploads that the server lacks, and of all erased."""
+    def reconcile(self, delivered: list[str], erased: list[str]) -> dict[str, Tree]:
+        """The answer of `DurableServer.reconcile`."""
         message = {"server": self.server_id, "delivered": delivered, "erased": erased}
-        reply = self.connection.call("reconcile", message)
-        return reply["epoch"], reply["missing"], reply["erased"]
+        return self.connection.call("reconcile", message)

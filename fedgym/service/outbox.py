@@ -1,21 +1,26 @@
 """An outbox that survives a crash, and keeps what it delivered in case the server loses it."""
 
+import time
 import uuid
 
-from fedgym.agents.served import Payload, SiteLearner, UploadRules
+from fedgym.agents.served import Payload, ServedTeam, SiteLearner
 from fedgym.federation.outbox import Outbox
 from fedgym.federation.seams import Upload
+from fedgym.federation.traffic import size_of
 from fedgym.service import wire
 from fedgym.service.decisions import Retention
-from fedgym.service.journal import Journal
+from fedgym.service.journal import DATA, Journal
 from fedgym.storage import state
+
+SMALL_MODEL, SAVED_EVERY = 2**19, 60  # bytes; and seconds, for a larger model
 
 
 class JournalledOutbox(Outbox[Payload]):
     """An upload is on disk before it is sent, and is always sent again unchanged.
 
     In the table `uploads`, one that is delivered has the server's `time`, and `expires`. One that
-    the server has erased keeps only its id, for good.
+    the server has erased keeps only its id, for good. Until it is delivered, the entries that it
+    was made of stay in the journal, marked as its own.
 
     Attributes:
         refused: Uploads that the server would not take. The next `connect` tries them again.
@@ -23,59 +28,89 @@ class JournalledOutbox(Outbox[Payload]):
     """
 
     def __init__(
-        self,
-        learner: SiteLearner,
-        rules: UploadRules,
-        journal: Journal,
-        retention: Retention,
+        self, learner: SiteLearner, team: ServedTeam, journal: Journal, retention: Retention,
         limit: int,
-    ) -> None:
-        self.learner, self.rules, self.limit = learner, rules, limit
-        self.journal, self.retention = journal, retention
+    ) -> None:  # fmt: skip
+        self.learner, self.team, self.limit = learner, team, limit
+        self.journal, self.execute, self.retention = journal, journal.execute, retention
         self.waiting = journal.undelivered()
         self.refused: list[Upload[Payload]] = []
         self.stored_at: float | None = None
+        self._saved, self._saved_at = None, 0.0
 
     @property
     def undelivered(self) -> int:
         posted = sum(each.data.n_samples for each in self.waiting + self.refused if each.data)
         return self.learner.n_unsent + posted
 
+    def gather(self) -> None:
+        """Take on the uploads of other processes, which may have died. None counts twice."""
+        own = frozenset(each.id for each in self.waiting + self.refused)
+        self.waiting += self.journal.undelivered(but=own)
+
     def put(self, data: Payload) -> None:
-        fresh = [Upload(uuid.uuid4().hex, each) for each in self.rules.pieces(data, self.limit)]
+        pieces = self.team.upload_rules.pieces(data, self.limit)
+        fresh = [Upload(uuid.uuid4().hex, each) for each in pieces]
         try:
             with self.journal.writing():
-                self.note_unsent()
+                query = f"UPDATE entries SET upload = ? WHERE {DATA} AND upload IS NULL"
+                self.execute(query, (fresh[0].id,))
+                self.journal.replace(unsent=[state.snapshot(self.learner.unsent)])
                 for name, piece, _ in fresh:
-                    row = name, wire.pack({"id": name, "data": piece})
-                    self.journal.execute("INSERT INTO uploads (id, content) VALUES (?, ?)", row)
+                    row = name, wire.pack({"id": name, "data": piece}), time.time()
+                    self.execute("INSERT INTO uploads (id, content, made) VALUES (?, ?, ?)", row)
         except OSError:
             self.learner.take_back(data)
             raise
         self.waiting += fresh
 
-    def note_unsent(self) -> None:
-        self.journal.replace(step=[], unsent=[state.snapshot(self.learner.unsent)])
-
     def acknowledge(self) -> None:
         name, data, _ = self.waiting[0]
         with self.journal.writing():
-            self.journal.replace(model=[self.learner.model])
-            self.journal.execute("DELETE FROM uploads WHERE expires <= ?", (self.retention.cutoff,))
+            if (
+                time.monotonic() > self._saved_at + SAVED_EVERY
+                or size_of(self.learner.model) < SMALL_MODEL
+            ):
+                self.save_model()
+            self.execute("DELETE FROM entries WHERE upload = ?", (name,))
+            self.execute("DELETE FROM uploads WHERE expires <= ?", (self.retention.cutoff,))
             query = "UPDATE uploads SET time = ?, expires = ? WHERE id = ? AND content NOT NULL"
-            self.journal.execute(query, (self.stored_at, self.retention.expiry, name))
+            self.execute(query, (self.stored_at, self.retention.expiry, name))
             if data and self.stored_at is None:
                 self._note_erased([name])
         super().acknowledge()
 
+    def save_model(self) -> None:
+        """For a start while the server is away."""
+        if (
+            self.journal.folder
+            and self.learner.has_learnt
+            and self.learner.model is not self._saved
+        ):
+            self.journal.replace(model=[self.learner.model])
+            self._saved, self._saved_at = self.learner.model, time.monotonic()
+
+    def withdraw(self, since: float) -> None:
+        """Take back the undelivered uploads that were made from then on.
+
+        Rows become unsent again. A sum is dropped whole: sent again with fewer rows, it would
+        give the others away to a server that had seen it.
+        """
+        query = "SELECT id FROM uploads WHERE expires IS NULL AND content NOT NULL AND made >= ?"
+        for upload in self.execute(query, (since,)).fetchall():
+            if self.team.share == "rows":
+                self.execute("UPDATE entries SET upload = NULL WHERE upload = ?", upload)
+            self.execute("DELETE FROM entries WHERE upload = ?", upload)
+            self.execute("DELETE FROM uploads WHERE id = ?", upload)
+
     def time_of(self, upload: Upload[Payload]) -> float | None:
         query = "SELECT max(time) FROM uploads WHERE id = ?"
-        return self.journal.execute(query, (upload.id,)).fetchone()[0]
+        return self.execute(query, (upload.id,)).fetchone()[0]
 
     def receipts(self) -> tuple[list[str], list[str]]:
         """The ids of the uploads that are delivered, and of those that are erased."""
-        delivered = self.journal.execute("SELECT id FROM uploads WHERE expires NOT NULL")
-        erased = self.journal.execute("SELECT id FROM uploads WHERE content IS NULL")
+        delivered = self.execute("SELECT id FROM uploads WHERE expires NOT NULL")
+        erased = self.execute("SELECT id FROM uploads WHERE content IS NULL")
         return [name for (name,) in delivered], [name for (name,) in erased]
 
     def reconcile(self, missing: list[str], erased: list[str]) -> None:
@@ -83,10 +118,14 @@ class JournalledOutbox(Outbox[Payload]):
         with self.journal.writing():
             self._note_erased(erased)
             for name in missing:
-                self.journal.execute("UPDATE uploads SET expires = NULL WHERE id = ?", (name,))
-        lost = set(missing)
-        self.waiting[:0] = [each for each in self.journal.undelivered() if each.id in lost]
+                self.execute("UPDATE uploads SET expires = NULL, made = NULL WHERE id = ?", (name,))
+        if lost := set(missing):
+            others = [each for each in self.waiting if each.id not in lost]
+            self.waiting[:] = [
+                each for each in self.journal.undelivered() if each.id in lost
+            ] + others
 
     def _note_erased(self, ids: list[str]) -> None:
         for name in ids:
-            self.journal.execute("REPLACE INTO uploads (id) VALUES (?)", (name,))
+            self.execute("REPLACE INTO uploads (id) VALUES (?)", (name,))
+            self.execute("DELETE FROM entries WHERE upload = ?", (name,))

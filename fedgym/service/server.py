@@ -81,7 +81,7 @@ class DurableServer:
             self._load()
 
     def reconcile(self, site: str, message: Tree) -> Tree:
-        """Erase what the site knows to be erased, and tell it which uploads to send again."""
+        """Erase what the site knows to be erased, and tell it what it may have missed."""
         match self._addressed_here(message):
             case {"delivered": [*ids], "erased": [*erased]} if all(map(_is_id, ids + erased)):
                 with self.database.writing():
@@ -92,7 +92,13 @@ class DurableServer:
             admin.scrub(self.database)
         self.catch_up()
         missing = [name for name in ids if not self.database.holds(site, name)]
-        return {"epoch": self.epoch, "missing": missing, "erased": self.database.erased(site)}
+        reply = {"epoch": self.epoch, "missing": missing, "erased": self.database.erased(site)}
+        schema = self.team.task.schema and self.team.task.schema.to_json()
+        return reply | {
+            "erasures": self.database.erasures(site),
+            "now": time.time(),
+            "schema": schema,
+        }
 
     def exchange(self, site: str, message: Tree) -> Tree:
         """None if the site must first reconcile. A retry, or an error, changes nothing."""

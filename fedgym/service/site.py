@@ -7,27 +7,33 @@ import logging
 import math
 import os
 import threading
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.util import Finalize
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedgym.agents.base import Agent
+from fedgym.agents.base import Agent, Member
 from fedgym.agents.served import ServedTeam, SiteLearner
 from fedgym.core import checks
 from fedgym.core.files import PathLike
+from fedgym.core.observations import Encoder
+from fedgym.core.randomness import resolve_seed
+from fedgym.core.task import Task
 from fedgym.core.types import Action, Array, Observation
-from fedgym.federation.privacy import system_noise, warn_of_waiting
+from fedgym.data.learnt import LearntRows
+from fedgym.federation.privacy import warn_of_waiting
 from fedgym.federation.seams import Step
+from fedgym.federation.traffic import Traffic
 from fedgym.service.connection import Connection
-from fedgym.service.decisions import Decision, Decisions, Retention
+from fedgym.service.decisions import Decision, Decisions, Name, Ranking, Retention, Shown, TooLate
 from fedgym.service.description import Description
 from fedgym.service.journal import Journal
 from fedgym.service.link import HttpLink
-from fedgym.service.outbox import JournalledOutbox
+from fedgym.service.replica import Replica
 from fedgym.service.uploader import Uploader
 from fedgym.storage import state
 
@@ -37,12 +43,15 @@ if TYPE_CHECKING:
 log = logging.getLogger("fedgym.site")
 
 
+SCORE = "score: "
+TICK = 0.02  # seconds, at least, between two looks for unanswered decisions
+
+
 class RemoteAgent(Agent):
     """The same client as in one process, with an uploader for a link and an outbox on disk.
 
     Attributes:
         site: The name that the token belongs to.
-        algorithm: The server's team, which holds the settings and no data.
     """
 
     why_no_network = "it already talks over a real one"
@@ -51,27 +60,45 @@ class RemoteAgent(Agent):
         self, algorithm: ServedTeam, about: Description, connection: Connection, journal: Journal,
         retention: Retention, seed: int | None, index: int, background: bool, refresh: float | None,
     ) -> None:  # fmt: skip
-        self.takes_any_actions = algorithm.takes_any_actions
-        super().__init__(algorithm.task, 1, seed)
+        self.seed, self.n_agents, self._members = resolve_seed(seed), 1, [Member(self, 0)]
+        self.traffic, self.learnt = Traffic(), LearntRows()
         if algorithm.promise.privacy:
             checks.require("opendp", "privacy")
-        algorithm.noise_source, algorithm.learnt = system_noise, self.learnt
-        self.algorithm, self.site, self.background = algorithm, about["site"], background
-        self.encoder, self.looks_ahead = algorithm.encoder, algorithm.looks_ahead
-        self.reward_limits = algorithm.reward_limits
+        self.site, self.background, self.looks_ahead = (
+            about["site"],
+            background,
+            algorithm.looks_ahead,
+        )
         self.connection, self.journal = connection, journal
         self.decisions = Decisions(journal, retention)
-        self.closed, self._pid = False, os.getpid()
+        self.closed, self._pid, self._next_sweep = False, os.getpid(), 0.0
 
         self.uploader = Uploader(HttpLink(connection, about["id"]), self.traffic, refresh)
-        self.client = algorithm.new_client(self.uploader, index, self.seed)
-        self.learner = cast(SiteLearner, self.client.learner)
-        rules, limit = algorithm.upload_rules, about["upload_limit"]
-        self.outbox = JournalledOutbox(self.learner, rules, journal, retention, limit)
-        self.client.outbox = self.outbox
-        self._recover()
-        self.uploader.start(self.client, self.outbox)
+        self.client = Replica(journal, self.decisions, self.uploader, self.learnt, index, self.seed)
+        self._saved_ids = self.learnt.ids
+        self.uploader.start(self.client)
         self._when_collected = Finalize(self, self.uploader.abandon)
+
+    @property
+    def algorithm(self) -> ServedTeam:
+        """The server's team, which holds the settings and no data. Its schema may grow."""
+        return self.client.team
+
+    @property
+    def task(self) -> Task:  # type: ignore[override]
+        return self.algorithm.task
+
+    @property
+    def encoder(self) -> Encoder:  # type: ignore[override]
+        return self.algorithm.encoder
+
+    @property
+    def reward_limits(self) -> tuple[float, float] | None:  # type: ignore[override]
+        return self.algorithm.reward_limits
+
+    @property
+    def learner(self) -> SiteLearner:
+        return self.client.learner
 
     def __repr__(self) -> str:
         return f"RemoteAgent(site={self.site!r}, url={self.connection.url!r})"
@@ -84,19 +111,39 @@ class RemoteAgent(Agent):
             self.close()
         finally:
             if self.journal.folder:  # nothing is lost, and the next `connect` needs the folder
-                self._release()
+                self.release()
 
     @property
     def unsent(self) -> int:
         """The samples that the server has not acknowledged."""
         with self._lock():
-            return self.outbox.undelivered
+            if not self.closed:
+                self.client.catch_up()
+            return self.client.outbox.undelivered
 
     @property
     def pending(self) -> int:
         """The decisions that wait for a reward."""
         with self._while_open():
+            self._sweep()
             return self.decisions.pending
+
+    @property
+    def version(self) -> int:
+        """That of the server's model which it holds."""
+        return int(self.learner.model.version)
+
+    @property
+    def late(self) -> int:
+        """The rewards that were refused since their decisions had got the `default_reward`."""
+        with self._while_open():
+            return self.journal.counts().get("", 0)
+
+    @property
+    def unknown(self) -> dict[str, int]:
+        """For each column, how many decisions had a value that the schema did not cover."""
+        with self._while_open():
+            return {name: n for name, n in self.journal.counts().items() if name}
 
     def decide(self, row: Observation, action_mask: ArrayLike | None = None) -> Decision:
         """Choose an action for a bandit, and keep the decision until its `reward` comes.
@@ -107,33 +154,74 @@ class RemoteAgent(Agent):
         """
         if self.looks_ahead:
             raise ValueError("decide is for bandits: in an MDP use act and observe, step by step")
-        batch, x, legal = self._read_batch(row, action_mask)
-        if len(x) != 1:
-            raise ValueError(f"decide takes one row, got a batch of shape {batch}")
-        with self._while_open():
-            chances = self._probabilities(0, x, legal, None)[0]
-            place = self.learner.act(x[0], None if legal is None else legal[0])
-            allowed = np.ones(len(chances), bool) if legal is None else legal[0]
-            key = self.decisions.add(x[0], allowed, place, chance := float(chances[place]))
-        action, schema = place + self.encoder.first_action, self.task.schema
-        return Decision(key, action, schema.label.values[place] if schema else action, chance)
+        with self._deciding():
+            if (schema := self.task.schema) and schema.items is not None:
+                raise ValueError("this server's schema has items, and no actions: use rank")
+            batch, x, legal = self._read_batch(row, action_mask)
+            if len(x) != 1:
+                raise ValueError(f"decide takes one row, got a batch of shape {batch}")
+            (place,), (chance,), values = self.learner.choose(x[0], legal, 1)
+            first = self.encoder.first_action
+            labels = schema.labels if schema else range(first, first + len(values))
+            scores = dict(zip(labels, values.tolist(), strict=True))
+            cells, unknown = schema.noted(row, x[0]) if schema else ({}, [])
+            details = {"scores": {f"{SCORE}{k}": v for k, v in scores.items()}, "cells": cells}
+            allowed = np.ones(len(values), bool) if legal is None else legal[0]
+            key, *stamp = self._keep([Shown("", x[0], place, chance, allowed, details)], unknown)
+            return Decision(key, place + first, labels[place], chance, scores, *stamp)
 
-    def reward(self, decision_id: str, reward: float) -> None:
+    def rank(
+        self, row: Mapping[str, object], items: Sequence[Mapping[str, object]], k: int = 1
+    ) -> Ranking:
+        """Choose which of some candidates to show, and keep each until its `reward` comes.
+
+        Args:
+            row: The context, with a value for each of the schema's columns.
+            items: From 1 to 10,000 dicts, each with an "id" and the columns of the schema's items.
+            k: How many to show. If there are fewer, all are shown.
+        """
+        with self._deciding():
+            if not ((schema := self.task.schema) and schema.items is not None):
+                raise ValueError("rank needs a server whose schema has items: use decide")
+            from fedgym.data.tables.ranking import tag  # which loads pandas
+
+            request, k = schema.request(row, items), checks.integer("k", k)
+            x = schema.arms(request, self.encoder.private)
+            places, chances, values = self.learner.choose(x.ravel(), None, min(k, len(x)))
+            tag(x, 0)
+            picks = sorted(zip(places, chances, strict=True), key=lambda pick: -values[pick[0]])
+            shown = []
+            for place, chance in picks:  # `evaluate` needs all candidates, and works only for k = 1
+                cells = request.cells(range(len(x)) if k == 1 else [place])
+                details = {"scores": {"score": values.item(place)}, "cells": cells, "k": k}
+                shown.append(
+                    Shown(request.names[place], x[place], 0, chance, np.ones(1, bool), details)
+                )
+            key, *stamp = self._keep(shown, schema.unknown_in(request))
+            places, chances = map(list, zip(*picks, strict=True))
+            return Ranking(
+                key, [request.ids[at] for at in places], values[places].tolist(), chances, *stamp
+            )
+
+    def reward(self, decision_id: str, reward: float, item: Name | None = None) -> None:
         """Learn how a decision turned out. A second reward for it, or a late one, is refused.
 
         Args:
-            decision_id: The `id` of what `decide` returned.
+            decision_id: The `id` of what `decide` or `rank` returned.
             reward: What its action paid.
+            item: Which of a ranking's items that was, by its id.
         """
-        if isinstance(decision_id, Decision):
+        if isinstance(decision_id, Decision | Ranking):
             raise ValueError("reward takes the id of a decision: pass decision.id")
         reward = self._checked_reward(reward)
         with self._while_open():
-            with self.journal.writing():
-                x, action = self.decisions.settle(decision_id, reward)
-                step = Step(x, action, reward, None, None, True, False)
-                self.journal.append("step", (0, *step))
-            self._learn(step)
+            try:
+                self.client.settle(lambda: self.decisions.answer(str(decision_id), item, reward))
+            except TooLate:
+                with self.journal.writing():
+                    self.journal.count("")
+                raise
+            self._talk_if_due()
 
     def fit(self, log: Log) -> Self:
         """Learn from a log of this site's rows, in one exchange. It returns itself."""
@@ -146,13 +234,20 @@ class RemoteAgent(Agent):
                 f"rows of {self.site!r} here"
             )
         with self._while_open():
-            self._rewarded()  # which notes them as learnt
-            new = logged.new_steps(self, log, self.algorithm.log_horizon)
-            with self._all_or_nothing(self.learner.unsent, self.learnt):
+            with self.journal.locked():
+                self.client.catch_up()
+                self._rewarded()  # which notes them as learnt
+                new = logged.new_steps(self, log, self.algorithm.log_horizon)
+                before = self.learnt.ids, self.learnt.prints
                 new.note_learnt(self)
-                self.learner.keep_log(new.by_agent[0])
-                self.outbox.note_unsent()
-                self._save_learnt()
+                try:
+                    with self.journal.writing():
+                        self.journal.append("log", tuple(new.by_agent[0]))
+                        self.journal.replace(learnt=[state.snapshot(self.learnt)])
+                except OSError:
+                    self.learnt.ids, self.learnt.prints = before
+                    raise
+                self.client.take("log", time.time(), new.by_agent[0])
             self.client.exchange()
             if not self.background:
                 self.uploader.wait()
@@ -160,8 +255,10 @@ class RemoteAgent(Agent):
         return self
 
     def log(self) -> Log:
-        """The rewarded decisions that have not expired, as for `fedgym.evaluate`."""
-        with self._while_open():
+        """The decisions that have a reward and are still kept, as for `fedgym.evaluate`."""
+        with self._while_open(), self.journal.locked():
+            self._sweep(talk=False)
+            self.client.catch_up()
             if (log := self._rewarded()) is None:
                 raise ValueError("no decision has had its reward, or all of those have expired")
             with contextlib.suppress(OSError):  # a full disk must not withhold the log
@@ -171,6 +268,8 @@ class RemoteAgent(Agent):
     def sync(self) -> None:
         """Exchange now, and wait for the new model. If that fails it raises, and keeps the data."""
         with self._while_open():
+            self._sweep(talk=False)
+            self.client.outbox.gather()
             self.client.exchange()
             self._raise_if(self.uploader.wait())
 
@@ -184,15 +283,16 @@ class RemoteAgent(Agent):
                 return 0
             self.closed = True  # now, or other threads could add rewards while this one waits
             try:
+                self._sweep(talk=False)
                 self._raise_if(self.uploader.flush())
             except BaseException:
                 self.closed = False
                 raise
             stayed, folder = self.unsent, self.journal.folder
-        self._release()
+        self.release()
         if stayed:
             fate = f"wait in {folder}" if folder else "are dropped, since there is no state folder"
-            cause = "were refused" if self.outbox.refused else "are too few to be sent"
+            cause = "were refused" if self.client.outbox.refused else "are too few to be sent"
             warnings.warn(
                 f"{stayed:,} rows stayed at the site: they {cause}, and {fate}", stacklevel=2
             )
@@ -201,52 +301,49 @@ class RemoteAgent(Agent):
     def save(self, path: PathLike) -> None:
         raise ValueError("the server keeps a connected agent's model: pass state= to connect")
 
-    def _recover(self) -> None:
-        """Take up what the journal holds."""
-        learner, read = self.learner, self.journal.read
-        for part, kind in ((learner.unsent, "unsent"), (self.learnt, "learnt")):
-            for stored in read(kind):
-                state.restore(part, self.algorithm.upgraded(stored))
-        for model in read("model") or [learner.model]:
-            learner.download(self.algorithm.upgraded(model))
-        for learner.step, *step in read("step"):
-            learner.observe(Step(*step))
-        learner.reset()
-        waiting = self.outbox.waiting
-        waiting[:] = [each._replace(data=self.algorithm.upgraded(each.data)) for each in waiting]
-        self._saved_ids = self.learnt.ids
+    def release(self) -> None:
+        """Stop without delivering. All that a `state` folder holds stays there."""
+        with self._lock():
+            self.closed = True
+            self._when_collected.cancel()
+            self.uploader.stop()
+
+    @contextlib.contextmanager
+    def _deciding(self) -> Iterator[None]:
+        with self._while_open():
+            self.client.catch_up()
+            if time.monotonic() >= self._next_sweep:
+                self._sweep()
+            yield
+
+    def _keep(self, shown: list[Shown], unknown: list[str]) -> tuple[str, Any, Any]:
+        """A decision's id, model version and time. It is not worth a wait for the disk."""
+        version, now = self.version, time.time()
+        with self.journal.writing(survives_power_cut=False):
+            for each in shown:
+                each.details["version"] = version
+            for column in unknown:
+                self.journal.count(column)
+            return self.decisions.add(shown, now), version, now
+
+    def _sweep(self, talk: bool = True) -> None:
+        self._next_sweep = time.monotonic() + TICK
+        if self.client.sweep() and talk:
+            self._talk_if_due(wait=False)
 
     def _save_learnt(self) -> None:
         if self.learnt.ids is not self._saved_ids:
             self.journal.replace(learnt=[state.snapshot(self.learnt)])
             self._saved_ids = self.learnt.ids
 
-    @contextlib.contextmanager
-    def _all_or_nothing(self, *parts: object) -> Iterator[None]:
-        """One transaction of the journal, whose failure also leaves these parts as they were."""
-        before = state.own_copy(state.snapshot(list(parts)))
-        try:
-            with self.journal.writing():
-                yield
-        except OSError:
-            state.restore(list(parts), before)
-            raise
-
     def _rewarded(self) -> Log | None:
         """They are noted as learnt, so that `fit` and `evaluate` know them after they expire."""
         from fedgym.agents.logged import marks_of
-        from fedgym.data.logs.log import Log  # which loads pandas
         from fedgym.data.logs.steps import rounds_of
+        from fedgym.service.logs import log_of
 
-        if not (rows := self.decisions.rewarded()):
-            return None
-        keys, x, actions, rewards, chances, legal = zip(*rows, strict=True)
-        masks = np.array([np.frombuffer(each, bool) for each in legal])
-        observations = self.encoder.decode(np.array([np.frombuffer(each) for each in x]), masks)
-        ids = np.array([[int(key[:16], 16)] * 2 for key in keys], np.uint64)
-        columns = np.add(actions, self.encoder.first_action), np.array(rewards), np.array(chances)
-        log = Log(observations, *columns, masks=masks, schema=self.task.schema, ids=ids)
-        if (fresh := ~np.isin(ids[:, 0], self.learnt.ids)).any():
+        log = log_of(self.decisions.rewarded(), self.encoder)
+        if log and (fresh := ~np.isin(log.ids[:, 0], self.learnt.ids)).any():
             self.learnt.add(*marks_of(self, new := log[fresh], rounds_of(new, self.encoder)))
         return log
 
@@ -263,7 +360,7 @@ class RemoteAgent(Agent):
         if os.getpid() != self._pid:
             raise RuntimeError(
                 "this agent was connected before a fork, and belongs to the parent process. Call "
-                "fedgym.connect in each process, after the fork, with a state folder of its own"
+                "fedgym.connect in each process, after the fork. They may share a state folder"
             )
         return self.uploader.lock
 
@@ -273,12 +370,6 @@ class RemoteAgent(Agent):
             if self.closed:
                 raise ValueError("this agent is closed: connect again")
             yield
-
-    def _release(self) -> None:
-        with self._lock():
-            self.closed = True
-            self._when_collected.cancel()
-            self.uploader.stop()
 
     def _raise_if(self, trouble: Exception | None) -> None:
         if trouble:
@@ -295,21 +386,26 @@ class RemoteAgent(Agent):
 
     def _observe(self, index: int, step: Step) -> None:
         with self._while_open():
-            self._save_learnt()  # under privacy, `run` has noted its table's rows
-            # A step that will be refused must not reach the journal.
-            self.journal.append("step", (self.learner.step_at(step.x), *step))
-            self._learn(step)
+            with self.journal.locked():
+                self.client.catch_up()
+                self._save_learnt()  # under privacy, `run` has noted its table's rows
+                # A step that will be refused must not reach the journal.
+                self.journal.append("step", entry := (self.learner.step_at(step.x), *step))
+                self.client.take("step", time.time(), entry)
+            self._talk_if_due()
 
-    def _learn(self, step: Step) -> None:
-        """The step is in the journal, so no failure from here on may look as if it were not."""
-        trouble, awaited = self.uploader.trouble, bool(self.outbox.waiting)
+    def _talk_if_due(self, wait: bool = True) -> None:
+        """The data are in the journal, so no failure from here on may look as if they were not."""
+        trouble, awaited = self.uploader.trouble, bool(self.client.outbox.waiting)
         try:
-            self.client.observe(step)
+            self.client.talk_if_due()
         except OSError as error:
             return log.warning("%s. The exchange is put off", error)
-        if self.outbox.waiting and not awaited and not self.background:
+        if self.background or not wait:
+            return
+        if self.client.outbox.waiting and not awaited:
             trouble = self.uploader.wait(self.connection.timeout)
-        if isinstance(trouble, PermissionError) and not self.background:
+        if isinstance(trouble, PermissionError):
             raise PermissionError(f"{trouble}. This step is kept with the others")
 
     def _reset(self, index: int) -> None:

@@ -11,27 +11,22 @@ from fedgym.storage.migrations.databases import Wire
 Migration = Callable[[sqlite3.Connection, Wire], object]
 
 
-def open_database(
-    path: Path | None, migrations: Sequence[Migration], *, alone: bool = False
-) -> sqlite3.Connection:
+def open_database(path: Path | None, migrations: Sequence[Migration]) -> sqlite3.Connection:
     """A connection whose commits survive a power cut, or with no path, one to memory.
 
     Args:
         migrations: Each leads from one version of the format to the next, the first from an
             empty file. The version is SQLite's `user_version`.
-        alone: Keep every other connection out, until this one closes or its process dies.
     """
     if path:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     connection = sqlite3.connect(
         path or ":memory:",
-        timeout=0 if alone else 60,
+        timeout=60,
         check_same_thread=False,
         isolation_level=None,
     )
     try:
-        if alone:
-            connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
         if (found := _version(connection)) > len(migrations):
             raise ValueError(
                 f"{path} has format version {found}, newer than the version {len(migrations)} that "
@@ -39,6 +34,7 @@ def open_database(
             )
         # macOS flushes to the disk itself only with fullfsync.
         connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+        connection.execute(f"PRAGMA journal_size_limit = {2**22}")
         if found < len(migrations):
             connection.execute("PRAGMA journal_mode = WAL")
             with transaction(connection, path):
@@ -47,8 +43,6 @@ def open_database(
                 connection.execute(f"PRAGMA user_version = {len(migrations)}")
     except (sqlite3.Error, ValueError) as error:
         connection.close()
-        if path and getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-            raise ValueError(f"{path.parent} is in use by another server or agent") from error
         raise ValueError(f"cannot open {path}: {error}") from error
     return connection
 

@@ -1,22 +1,26 @@
 """The thread that waits for the network, so that nothing else has to."""
 
+import contextlib
 import logging
 import math
+import sqlite3
 import threading
 import time
 from multiprocessing.util import Finalize
 
 from fedgym.core.types import Tree
-from fedgym.federation.loop import Client
 from fedgym.federation.seams import Upload
 from fedgym.federation.traffic import Traffic
 from fedgym.service.connection import Outage, Refusal
 from fedgym.service.link import HttpLink
 from fedgym.service.outbox import JournalledOutbox
+from fedgym.service.replica import Replica
 
 log = logging.getLogger("fedgym.site")
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 30.0  # seconds between tries, doubling
+TICK = 1.0  # seconds between two looks for unanswered decisions
+SAME_CLOCK = 2.0  # seconds of difference that the network's delay may explain
 REMINDER = 300  # seconds after which the same trouble is logged again
 
 
@@ -28,8 +32,7 @@ class Uploader:
         trouble: Why the last try failed, if it did.
     """
 
-    client: Client
-    outbox: JournalledOutbox
+    client: Replica
     _request: Upload
 
     def __init__(self, link: HttpLink, traffic: Traffic, refresh: float | None) -> None:
@@ -40,12 +43,17 @@ class Uploader:
         self._reply: Tree = None
         self._awake = self._abandoned = self._stopped = False
         self._tries = self._failed_try = 0
+        self._sweep_at = time.monotonic() + TICK
         self._pause = self._retry_at = self._allowed_at = self._logged_at = 0.0
         self._refresh_at = time.monotonic() + self.refresh
 
-    def start(self, client: Client, outbox: JournalledOutbox) -> None:
+    @property
+    def outbox(self) -> JournalledOutbox:
+        return self.client.outbox
+
+    def start(self, client: Replica) -> None:
         """Now, since no thread can start while the program exits."""
-        self.client, self.outbox = client, outbox
+        self.client = client
         self._thread = threading.Thread(target=self._work, name="fedgym uploader", daemon=True)
         self._thread.start()
         # Unlike atexit, this also runs in a worker process, and never in a forked child.
@@ -71,11 +79,10 @@ class Uploader:
         self.wake()
 
         def ended() -> bool:
-            return (
-                all(each is not last for each in outbox.waiting)
-                or self._failed_try > tries
-                or self._stopped
-            )
+            if self.outbox is not outbox:  # the journal was rewritten
+                return not self.outbox.waiting or self._failed_try > tries or self._stopped
+            is_answered = all(each is not last for each in outbox.waiting)
+            return is_answered or self._failed_try > tries or self._stopped
 
         if not self.lock.wait_for(ended, seconds):
             self._log(late := Outage(f"{self.link.connection.url} gave no answer in {seconds:g} s"))
@@ -84,13 +91,14 @@ class Uploader:
 
     def flush(self, seconds: float | None = None) -> Exception | None:
         """Deliver all that may leave. If some of it would be left, say why."""
+        self.client.post()
         outbox = self.outbox
+        outbox.gather()
         if not outbox.journal.folder:  # so there is no next `connect` to offer them again
             outbox.waiting, outbox.refused = outbox.waiting + outbox.refused, []
-        self.client.post()
         if outbox.learner.n_unsent or outbox.receipts()[0]:
             outbox.ask()  # to say what waits; and the server may have been restored since
-        trouble = self.wait(seconds)
+        trouble, outbox = self.wait(seconds), self.outbox
         left = outbox.waiting + ([] if outbox.journal.folder else outbox.refused)
         return (trouble or self.trouble) if any(each.data for each in left) else None
 
@@ -98,12 +106,24 @@ class Uploader:
         """Compare uploads with the server, which may have lost or erased some."""
         with self.lock:
             receipts = self.outbox.receipts()
-        epoch, missing, erased = self.link.reconcile(*receipts)
+        reply = self.link.reconcile(*receipts)
+        ahead = reply["now"] - time.time()
+        grown = reply["schema"] != self.client.about["schema"] and self.link.connection.call("team")
         with self.lock:
-            self.outbox.reconcile(missing, erased)
-            self.link.epoch = epoch
-            if missing:
-                log.warning("the server has lost %d uploads, which are sent again", len(missing))
+            outbox = self.outbox
+            outbox.reconcile(reply["missing"], reply["erased"])
+            self.client.erase(reply["erasures"], ahead if abs(ahead) > SAME_CLOCK else 0)
+            if grown:
+                self.client.grow(grown)
+            self.link.epoch = reply["epoch"]
+            if reply["missing"]:
+                log.warning(
+                    "the server has lost %d uploads, which are sent again", len(reply["missing"])
+                )
+            if self.outbox is not outbox:  # it has no model now
+                self.client.post()
+                self.outbox.ask()
+            if reply["missing"] or self.outbox is not outbox:
                 self.wake()
 
     def abandon(self) -> None:
@@ -118,6 +138,8 @@ class Uploader:
         with self.lock:
             self._stopped = True
             self._at_exit.cancel()
+            with contextlib.suppress(OSError, sqlite3.ProgrammingError):
+                self.outbox.save_model()
             self.outbox.journal.close()
             self.link.connection.close()
             self.lock.notify_all()
@@ -133,14 +155,16 @@ class Uploader:
         while job := self._next_job():
             connection = self.link.connection
             sent, received = connection.sent, connection.received
+            outbox = self.outbox
             try:
                 if (download := self.link.exchange(*job)) is None:
                     self.reconcile()
                     continue
                 with self.lock:
                     self.traffic.add(connection.sent - sent, connection.received - received)
-                    self._reply, self.outbox.stored_at = download
-                    self._hand_over()
+                    if outbox is self.outbox:  # else it is sent again, from the new journal
+                        self._reply, outbox.stored_at = download
+                        self._hand_over()
             except Exception as error:  # no caller is here to see it
                 with self.lock:
                     self._fail(error)
@@ -148,15 +172,16 @@ class Uploader:
     def _next_job(self) -> tuple[Upload, float | None, tuple[int, int]] | None:
         with self.lock:
             self.lock.notify_all()
-            outbox = self.outbox
             while not self._stopped:
-                now = time.monotonic()
+                self._sweep()
+                now, outbox = time.monotonic(), self.outbox
                 if self._abandoned:
                     self.client.post()
                     if not outbox.waiting:
                         self.stop()
                         break
                 if not outbox.waiting and now >= self._refresh_at:
+                    outbox.gather()
                     outbox.ask()
                 due = max(self._retry_at, self._allowed_at) if outbox.waiting else self._refresh_at
                 if self._awake and due <= now:
@@ -164,8 +189,19 @@ class Uploader:
                     self.client.deliver()  # which brings the request
                     waiting = outbox.learner.n_unsent, outbox.learner.n_wild
                     return self._request, outbox.time_of(self._request), waiting
-                self.lock.wait(due - now if self._awake and due < math.inf else None)
+                self.lock.wait(min(due - now, TICK) if self._awake else TICK)
         return None
+
+    def _sweep(self) -> None:
+        """A site that is idle learns from its unanswered decisions too."""
+        if time.monotonic() < self._sweep_at:
+            return
+        self._sweep_at = time.monotonic() + TICK
+        try:
+            if self.client.sweep():
+                self.client.talk_if_due()
+        except OSError as error:
+            self._log(error)
 
     def _hand_over(self) -> None:
         client = self.client

@@ -119,6 +119,14 @@ def _sent(given: Array | Packed) -> SentArray:
     make, shape, form, sent = given if isinstance(given, Packed) else Packed.of(given)
     array = make()
     entries = array[_places(form, shape)].astype(sent.newbyteorder("<"))
+    if (
+        form == "full"
+        and sent.kind == "f"
+        and array.size > 64
+        and 4 * np.count_nonzero(entries) < array.size
+    ):
+        content = np.packbits(entries != 0).tobytes() + entries[entries != 0].tobytes()
+        return SentArray(shape, "sparse", array.dtype.str[1:], sent.str[1:], content)
     return SentArray(shape, form, array.dtype.str[1:], sent.str[1:], entries.tobytes())
 
 
@@ -127,7 +135,13 @@ def _received(sent: SentArray) -> Array:
         raise ValueError("it has an array that is not of numbers")
     if sent.form == "zero":
         return np.broadcast_to(np.zeros((), sent.dtype), sent.shape)
-    array, places = np.zeros(sent.shape, sent.dtype), _places(sent.form, sent.shape)
+    array = np.zeros(sent.shape, sent.dtype)
+    if sent.form == "sparse":  # a bit for each entry, and then those that are not 0
+        bits = np.frombuffer(sent.entries, np.uint8, -(-array.size // 8))
+        filled = np.unpackbits(bits, count=array.size).view(bool).reshape(sent.shape)
+        array[filled] = np.frombuffer(sent.entries[len(bits) :], f"<{sent.sent}")
+        return array
+    places = _places(sent.form, sent.shape)
     array[places] = np.frombuffer(sent.entries, f"<{sent.sent}").reshape(array[places].shape)
     if sent.form == "symmetric":
         array.T[places] = array[places]

@@ -32,6 +32,7 @@ class Domain(NamedTuple):
     n_agents: int = 1
     seed: int = 0
     input_norm: float = 1.0  # the typical length of an input, where the task states one
+    hashed: bool = False
 
     @property
     def discounted(self) -> bool:
@@ -94,6 +95,9 @@ class FunctionClass(ABC):
 
     def prepare(self) -> None:  # noqa: B027 (optional)
         """Called once `self.domain` is known."""
+
+    def follow(self, old: Self, places: Array) -> None:  # noqa: B027 (few draw any)
+        """Take the random features of the class on fewer inputs, which now have these places."""
 
     def defaults(self) -> Defaults:
         """The settings that stand in for those left at None."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -59,6 +60,9 @@ class Kernel(LeastSquares):
             pairs = _orthogonalised(pairs)
         self.frequencies = pairs.repeat(2, axis=1)[:, :n] / length
         self.phases = np.arange(n) % 2 * (math.pi / 2)
+
+    def follow(self, old: Self, places: Array) -> None:
+        self.frequencies[places], self.phases = old.frequencies, old.phases
 
     def features(self, inputs: Array) -> Array:
         n = len(self.phases)

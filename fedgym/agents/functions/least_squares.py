@@ -69,6 +69,8 @@ class LeastSquares(FunctionClass):
         alpha = default_alpha(domain, self.n_features())
         if domain.horizon > 1:
             return Defaults(alpha, beta=0.5, ridge=0.01)
+        if domain.hashed:  # many features, each with an effect that is small beside the noise
+            return Defaults(alpha=0.5, beta=0.5, ridge=3 * domain.input_norm**2)
         return Defaults(alpha, beta=0.25, ridge=0.1 * domain.input_norm ** (2 * self.degree))
 
     def parametric(self, feature_norm: float, gamma: float) -> Complexity:

@@ -26,7 +26,7 @@ class Linear(LeastSquares):
     @property
     def has_constant(self) -> bool:
         one_hot = self.domain.heads > 1 and not self.domain.intercept  # which sum to 1
-        return self.is_ours("features") and (self.domain.intercept or one_hot)
+        return self.is_ours("features") and (self.domain.intercept or one_hot or self.domain.hashed)
 
     def complexity(self, gamma: float) -> Complexity:
         return self.parametric(self.domain.radius, gamma)

@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 from scipy.linalg import bandwidth, blas, lapack
+from scipy.sparse import csr_array
 
 from fedgym.agents.functions.base import Fit, Function
 from fedgym.core.records import Packed, Record, stored_as
-from fedgym.core.types import Array
+from fedgym.core.types import Array, Unchecked
 
 SMALL_PRODUCT = 10**6  # multiplications, up to which a general product is the quickest
 MOST_LEVERAGE = 300  # a row with a greater width² would cost a subtraction too many digits
@@ -71,6 +72,8 @@ class Ellipsoid(Record):
 
     def spread(self, features: Array) -> Array:
         """Times a standard normal vector, it is a draw of the fit's error at each row."""
+        if (sparse := _if_sparse(features)) is not None:
+            return sparse @ self.root
         if len(features) * self.root.size > SMALL_PRODUCT and not self.bands[0]:
             return _times_triangle(features, self.root)
         return features.dot(self.root)
@@ -117,8 +120,16 @@ class LowRank(Record):
     def dense(self) -> Ellipsoid:
         return Ellipsoid.around(self.solve(np.eye(self.vectors.shape[1]))[0])
 
+    @cached_property
+    def _columns(self) -> Array:
+        return self.vectors.T.copy()
+
     def __call__(self, features: Array) -> Array:
-        whole, less = self._times_base(features), _times(features, self.vectors.T)
+        if (sparse := _if_sparse(features)) is not None:
+            whole = sparse @ self.base if self.base.ndim else self._times_base(features)
+            less = sparse @ self._columns
+        else:
+            whole, less = self._times_base(features), _times(features, self.vectors.T)
         return np.sqrt(np.maximum(np.vecdot(whole, whole) - np.vecdot(less, less), 0))
 
     def packed(self) -> dict[str, object]:
@@ -183,6 +194,16 @@ def gram_of(features: Array, counts: Array) -> Array:
     weighted = features * np.sqrt(counts)[:, None] if np.count_nonzero(counts != 1) else features
     # NumPy has a shortcut for an array times its own transpose, which is slower for few rows.
     return weighted.T.dot(weighted.copy() if len(weighted) < 64 else weighted)
+
+
+def _if_sparse(rows: Array) -> Unchecked:
+    """Many rows of hashed features are mostly 0, and are multiplied far quicker as such."""
+    n, d = rows.shape
+    if n < 8 or d < 1000 or 10 * np.count_nonzero(rows[0]) > d:
+        return None
+    places = np.flatnonzero(rows != 0)
+    starts = places.searchsorted(d * np.arange(n + 1))
+    return csr_array((rows.ravel()[places], places % d, starts), shape=(n, d))
 
 
 def _times(rows: Array, matrix: Array) -> Array:

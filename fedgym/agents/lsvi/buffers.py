@@ -86,7 +86,9 @@ class ReplayBuffer:
 
     def _joined(self, parts: list[Transitions | None]) -> Transitions:
         layout, rows = self.features.layout, Transitions.joined([each for each in parts if each])
-        return rows.counted(layout.n_states, layout.n_actions) if layout.n_states else rows
+        return (
+            rows.counted(layout.n_states, layout.n_actions) if layout.n_states else rows
+        ).corrected()
 
 
 class SufficientStatistics(ReplayBuffer):
@@ -136,7 +138,11 @@ class SufficientStatistics(ReplayBuffer):
 
     def _keep(self, upload: Statistics) -> None:
         if isinstance(upload, Transitions):
-            return super()._keep(upload)
+            super()._keep(upload)
+            if upload.corrects:  # a correction is no update by new rows
+                summed = self.sums.count if self.sums else 0 * self.gone
+                self.gone = summed + self._count(self.n_summed, None)
+            return
         self._add_sums(upload)
         self.gone = self._count(self.n_summed, None) + cast(Sums, self.sums).count
 

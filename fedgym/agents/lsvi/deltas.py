@@ -108,7 +108,9 @@ def _factor(data: ReplayBuffer, units: Units, step: int, head: int, k: int) -> A
     """Of a head's last k samples. It is 0 in the column of an MDP's rewards."""
     features, rows = data.features, data.rows
     assert rows
-    own = np.flatnonzero((rows.step == step) & (rows.action % features.layout.heads == head))[::-1]
+    own = np.flatnonzero(
+        (rows.step == step) & (rows.action % features.layout.heads == head) & (rows.count > 0)
+    )[::-1]
     x, y = weighted_rows(features, rows[own[rows.count[own].cumsum() <= k]], units)
     factor = np.zeros((k, x.shape[1] + 1))
     factor[: len(x)] = np.linalg.qr(np.column_stack([x, y * features.bandit]), mode="r")

@@ -65,6 +65,7 @@ class FeatureMap:
             n_agents=n_agents,
             seed=seed,
             input_norm=1.0 if standardises else task.input_norm or 1.0,
+            hashed=bool(task.hashed),
         )
         ridge = None if ridge is None else checks.number("ridge", ridge, ends="()")
         self.functions = functions = functions.bound_to(self.domain, ridge)
@@ -129,7 +130,8 @@ class FeatureMap:
             totals[head] = count.dot(x)
         *_, paid, squares, plays, _ = RewardStatistics.of(rows, self.layout.n_actions)
         count, powers = plays.reshape(heads, -1).sum(axis=1), np.array([paid, squares])
-        return Sums(rows.reward_range, tuple(grams), tuple(moments), count, totals, plays, powers)
+        parts = tuple(grams), tuple(moments), count, totals, plays, powers
+        return Sums(rows.reward_range, *parts, corrects=rows.corrects or None)
 
     def values(self, q: QFunction, features: Array) -> Array:
         """The fitted values [n, A]."""

@@ -166,7 +166,8 @@ class History:
             if layout.n_states:
                 rows = rows.counted(layout.n_states, layout.n_actions)
             if not features.sums_up or features.rescales:
-                return [rows[rows.count >= FADED]] if rows.count.max() >= FADED else []
+                rows = rows.corrected()
+                return [rows[rows.count >= FADED]] if (rows.count >= FADED).any() else []
             sums.append(features.sums(rows, units))
         return [total(sums)] if sums else []
 

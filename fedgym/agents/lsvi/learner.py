@@ -91,6 +91,29 @@ class LSVILearner(SiteLearner[Statistics, Model]):
         self._append(row)
         self.step = 0 if step.terminated or step.truncated else self.step + 1
 
+    def choose(self, x: Array, legal: Array | None, k: int) -> tuple[list[int], list[float], Array]:
+        """Where arms are vectors, `x` may have any number of them."""
+        scores, rule, picks, chances = self._scores_at(x), self.exploration, [], []
+        left = np.ones(scores.values.shape, bool) if legal is None else legal.copy()
+        for uniform in self.random.take(k):
+            shares = probabilities_of(rule if rule.stateless else own_copy(rule), scores, left)
+            picks.append(pick := rule.choose(scores, left, uniform[None]).item())
+            chances.append(shares.item(pick))
+            left[0, pick] = False
+        return picks, chances, scores.values[0] + self.acting.units.baseline
+
+    def correct(self, step: Step) -> None:
+        layout, action = self.features.layout, np.array([step.action])
+        played = layout.played(layout.states(step.x[None]), action)
+        row = Transitions.of(0 * action, played, action, np.array([step.reward]))
+        self.keep(replace(row, count=np.zeros(1)))
+
+    def date(self, moment: float) -> None:
+        self.unsent.now = moment
+
+    def erase(self, since: float, until: float) -> None:
+        self.unsent.erase(since, until)
+
     def surprises(self, errors: Array) -> Array:
         """What `surprise` would be [n, 2] after each of these rewards less its fitted value."""
         return cusum(self.surprise, errors - self.acting.units.baseline, *self.model.noise or ())
@@ -139,7 +162,14 @@ class LSVILearner(SiteLearner[Statistics, Model]):
 
     def values(self, x: Array, steps: Array) -> Array:
         values, baseline = (
-            np.empty((len(x), self.features.task.n_actions)),
+            np.empty(
+                (
+                    len(x),
+                    x.shape[1] // dim
+                    if (dim := self.features.task.arm_dim)
+                    else self.features.task.n_actions,
+                )
+            ),
             self.acting.units.baseline,
         )
         for rows, scores in self.scores(x, steps):

@@ -107,6 +107,9 @@ def default_beta(
     the `models`, widths are large by themselves.
     """
     defaults, needed = features.functions.defaults(), 0.0
+    if features.task.hashed and seen.n_samples:  # candidates that keep changing explore for free
+        deviation = math.sqrt(seen.variance + scale.size**2 / (4 + seen.n_samples))
+        return rule.default_beta(defaults.beta) * deviation
     parameters = features.layout.heads * features.n_features
     if features.functions.inputs == "pairs":
         parameters = features.domain.n_pairs

@@ -16,7 +16,7 @@ from fedgym.agents.lsvi.normalisation import RewardScale, first_units, reward_sc
 from fedgym.agents.lsvi.regression import Design, SumDesign
 from fedgym.agents.lsvi.server import Beta, LSVIServer
 from fedgym.agents.lsvi.statistics import Statistics, Sums, Transitions
-from fedgym.agents.lsvi.unsent import Unsent
+from fedgym.agents.lsvi.unsent import Row, Unsent
 from fedgym.core.types import Array
 from fedgym.federation.loop import Client
 from fedgym.federation.privacy import Noise, Privacy
@@ -31,14 +31,29 @@ class Mechanism(Unsent, ABC):
 
     Attributes:
         refused: Sums that were released once, and must be sent again as they are.
+        times: When the last rows were decided, if the site has said so.
     """
 
-    saved = ("refused",)
+    saved: tuple[str, ...] = ("refused", "times")
 
     def __init__(self, features: FeatureMap) -> None:
         super().__init__(features)
         self.units, self.reward_range = first_units(features), np.array(public_rewards(features))
         self.refused: list[Statistics] = []
+        self.times: list[float] = []
+
+    def append(self, row: Row) -> None:
+        super().append(row)
+        self.times += [self.now] if self.now else []
+
+    def keep(self, data: Statistics) -> None:
+        super().keep(data)
+        self.times += [self.now] * len(data.count) if self.now else []
+
+    def erase(self, since: float, until: float) -> None:
+        if rows := cast(Transitions | None, self.peek()):
+            times = np.pad(self.times, (rows.n_rows - len(self.times), 0))
+            self._drop(rows, (since <= times) & (times <= until))
 
     @abstractmethod
     def release(self, rows: Transitions) -> tuple[Sums | None, Array]:
@@ -54,12 +69,17 @@ class Mechanism(Unsent, ABC):
         if (rows := cast(Transitions | None, self.peek())) is None:
             return None
         sums, gone = self.release(rows)
-        self.parts = [] if gone.all() else [rows[~gone]]
-        self.n_sent += int(gone.sum())
+        self._drop(rows, gone)
+        self.n_sent += int(rows.count[gone].sum())
         return sums
 
     def take_back(self, refused: Statistics) -> None:
         self.refused.append(refused)
+
+    def _drop(self, rows: Transitions, gone: Array) -> None:
+        if gone.any():
+            self.parts = [] if gone.all() else [rows[~gone]]
+            self.times = np.array(self.times)[~gone[len(gone) - len(self.times) :]].tolist()
 
     def _smallest(self, parts: list[Statistics]) -> list[Statistics]:
         return [Transitions.joined(cast(list[Transitions], parts))]

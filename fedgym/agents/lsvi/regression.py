@@ -100,7 +100,7 @@ class RowDesign(Design):
 
     def squares(self, future: Reals) -> float:
         rows = self.rows
-        spread = rows.reward_squares - rows.reward**2 / rows.count
+        spread = rows.reward_squares - rows.reward * rows.paid
         return float(np.sum((self.reward + future) ** 2 / rows.count + spread))
 
     def feature_moments(self) -> tuple[Array, Array]:

@@ -44,7 +44,7 @@ class QScores(Scores):
             self.values, self._widths = values.take(states, axis=0), widths.take(states, axis=0)
         else:
             self._features = feature_map.of_states(states, model.units)
-            self.values = feature_map.values(self.q, self._features)
+            self.values = feature_map.values(self.q, self._features).reshape(len(states), -1)
 
     @property
     def samples(self) -> int:
@@ -59,7 +59,7 @@ class QScores(Scores):
     @property
     def widths(self) -> Array:
         if self._widths is None:  # they cost the most, and some rules need none
-            self._widths = self.map.widths(self.q.widths, self.features)
+            self._widths = self.map.widths(self.q.widths, self.features).reshape(self.values.shape)
         return self._widths
 
     def spreads(self) -> Array:

@@ -27,7 +27,7 @@ class Bounds(NamedTuple):
     size: float = math.inf
 
     def tame(self, rows: Transitions) -> Array:
-        paid = rows.reward / rows.count
+        paid = rows.paid
         return (self.low <= paid) & (paid <= self.high) & (_sizes(rows) <= self.size)
 
     def split(self, data: Statistics) -> tuple[Statistics | None, Statistics | None]:
@@ -65,7 +65,7 @@ class Screen(Record):
         if isinstance(data, Sums):
             paid, sizes = data.reward_range.repeat(2), []
         else:
-            paid = np.sort((data.reward / data.count).repeat(1 + (data.count > 1)))
+            paid = np.sort(data.paid.repeat(1 + (data.count > 1)))
             sizes = np.sort(_sizes(data))[-PER_SITE:].tolist()
         highs, lows = paid[-PER_SITE:].tolist(), (-paid[:PER_SITE]).tolist()
         return Screen(

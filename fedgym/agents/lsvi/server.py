@@ -122,7 +122,8 @@ class LSVIServer(SiteServer[Statistics, Model]):
             self.learn_again(list(self.history.admitted()))
         elif news:
             self._keep(site, news)  # line 11; line 13
-            self._plan_after(news)  # line 12; lines 14 to 18
+            if self.data.rewards.n_samples:  # line 12; lines 14 to 18
+                self._plan_after(None if news.corrects else news)
 
     def _keep(self, site: Site | None, data: Statistics) -> None:
         self.data += data
@@ -131,7 +132,7 @@ class LSVIServer(SiteServer[Statistics, Model]):
         return [(None, part) for part in self.data.everything()]
 
     def _plan_after(self, upload: Statistics | None) -> None:
-        """With no upload, all the data are new."""
+        """With no upload, any of the data may have changed."""
         model, scale = self._next(self.data, upload)
         self.latest = replace(model, q=self._plan(self.data, model, scale, upload))
 

@@ -65,8 +65,17 @@ class Transitions(Record):
         return int(self.count.sum())
 
     @property
+    def corrects(self) -> bool:
+        return not self.count.all()
+
+    @property
+    def paid(self) -> Array:
+        """Each row's mean reward. One with no count adds its reward to an earlier row's 0."""
+        return self.reward / np.where(self.count, self.count, 1)
+
+    @property
     def reward_squares(self) -> Array:
-        return self.reward**2 / self.count if self.squares is None else self.squares
+        return self.reward * self.paid if self.squares is None else self.squares
 
     def columns(self) -> dict[str, Array]:
         _, *named, _ = vars(self).items()
@@ -79,7 +88,7 @@ class Transitions(Record):
         """The rows where `first` holds, and the others, each with their own range of rewards."""
         if first.all() or not first.any():
             return (self, None) if first.all() else (None, self)
-        paid = self.reward / self.count
+        paid = self.paid
         one, other = (
             replace(self[own], reward_range=np.array([paid[own].min(), paid[own].max()]))
             for own in (first, ~first)
@@ -117,10 +126,21 @@ class Transitions(Record):
         sums = {name: np.add.reduceat(column[order], starts) for name, column in sums.items()}
         return replace(self[order[starts]], **sums, ends_log=self.ends_log)
 
+    def corrected(self) -> "Transitions":
+        """With the reward of each row that has no count added to a row like it, if there is one."""
+        if not self.corrects:
+            return self
+        keys = np.column_stack([self.played, self.action])
+        rows, reward = self[self.count > 0], self.reward[self.count > 0]
+        for late in np.flatnonzero(self.count == 0):
+            alike = np.flatnonzero((keys == keys[late]).all(axis=1)[self.count > 0])
+            reward[alike[np.argsort(reward[alike] != 0)[:1]]] += self.reward[late]
+        return replace(rows, reward=reward, squares=None)
+
     def summary(self) -> Summary:
         largest = float(np.abs(self.played).max()) if self.played.dtype.kind == "f" else None
         n, (low, high) = self.n_samples, self.reward_range.tolist()
-        return Summary(n, self.reward.sum() / n, low, high, largest)
+        return Summary(n, self.reward.sum() / n if n else None, low, high, largest)
 
     def packed(self) -> dict[str, object]:
         return vars(self) | {name: Packed.exactly(each) for name, each in self.columns().items()}
@@ -139,6 +159,7 @@ class Sums(Record):
     totals: Array | None = None  # Σ φ [heads, D]
     plays: Array | None = None  # of each action
     powers: Array | None = None  # Σ r and Σ r²
+    corrects: bool | None = None  # whether it has rewards of rows that an earlier upload counted
 
     @property
     def n_samples(self) -> int:
@@ -153,6 +174,7 @@ class Sums(Record):
             _where_both_have(self.totals, other.totals),
             _where_both_have(self.plays, other.plays),
             _where_both_have(self.powers, other.powers),
+            self.corrects or other.corrects,
         )
 
     def scaled(self, factor: float) -> "Sums":
@@ -165,13 +187,13 @@ class Sums(Record):
             each if each is None else factor * each
             for each in (self.totals, self.plays, self.powers)
         )
-        return Sums(self.reward_range, grams, moments, factor * self.count, *rest)
+        return Sums(self.reward_range, grams, moments, factor * self.count, *rest)  # type: ignore[arg-type]
 
     def summary(self) -> Summary:
         n, (low, high) = self.n_samples, self.reward_range.tolist()
         squares = np.max(sum(gram.diagonal() for gram in self.grams), initial=0)
-        mean = None if self.powers is None else self.powers[0] / n
-        return Summary(n, mean, low, high, math.sqrt(squares / n))
+        mean = None if self.powers is None or not n else self.powers[0] / n
+        return Summary(n, mean, low, high, math.sqrt(squares / max(n, 1)))
 
     def packed(self) -> dict[str, object]:
         grams = (

@@ -20,14 +20,20 @@ from fedgym.agents.lsvi.normalisation import RewardScale, default_beta, reward_s
 from fedgym.agents.lsvi.privacy import Mechanism, public_rewards
 from fedgym.agents.lsvi.screen import Screen
 from fedgym.agents.lsvi.server import Beta, LSVIServer
-from fedgym.agents.lsvi.statistics import RewardStatistics, Statistics, Sums, Transitions
+from fedgym.agents.lsvi.statistics import (
+    RewardStatistics,
+    Statistics,
+    Sums,
+    Transitions,
+    run_starts,
+)
 from fedgym.agents.lsvi.unsent import Row
 from fedgym.core.types import Array
 from fedgym.federation.seams import Step
 
 CROWD = 10  # rows that must have a feature, for it to leave
 MOST_LEVERAGE = 0.99  # at 1, a mix of the features is 0 in every other row
-PATIENCE = 4  # batches' worth of rows, after which rare features stay and their rows go
+PATIENCE = 200  # rows, from which on rare features stay and their rows go
 MOST_KEPT = 4096  # rows whose rare features did not leave
 REFIT = 0.05  # Σ width² of its own new rows, at which a site fits again
 
@@ -42,23 +48,33 @@ class Batches(Mechanism):
 
     Attributes:
         kept: The latest rows that left without their rare features.
+        tried: For each head, how many rows last made no batch. Trying again would be dear.
     """
 
-    saved = ("kept",)
+    saved = ("kept", "tried")
 
     def __init__(self, features: FeatureMap, k: int) -> None:
         super().__init__(features)
         self.k, self.kept = k, cast(Transitions | None, None)
+        self.tried: dict[int, int] = {}
+        self._mixing = np.random.default_rng(0).normal(size=features.layout.dim)
+
+    def erase(self, since: float, until: float) -> None:
+        super().erase(since, until)
+        self.kept, self.tried = None, {}
 
     def release(self, rows: Transitions) -> tuple[Sums | None, Array]:
         features, layout = self.features, self.features.layout
         gone, altered = np.zeros((2, rows.n_rows), bool)
         inputs, parts = layout.inputs_of(rows.played, rows.action), []
-        for own in features.by_head(rows.action).values():
+        for head, own in features.by_head(rows.action).items():
             places = np.arange(rows.n_rows)[own]
+            if len(places) < max(self.k, 1.05 * self.tried.get(head, 0)):
+                continue
             batch = self._batch(rows, inputs, places, strip=False)
-            if not batch and len(places) >= PATIENCE * max(self.k, 4 * CROWD):
+            if not batch and len(places) >= PATIENCE:
                 batch = self._batch(rows, inputs, places, strip=True)
+            self.tried[head] = 0 if batch else len(places)
             if batch:
                 places, sent, x = batch
                 gone[places], altered[places] = True, (sent != inputs[places]).any(axis=1)
@@ -68,7 +84,7 @@ class Batches(Mechanism):
         if altered.any():
             kept = Transitions.joined([each for each in (self.kept, rows[altered]) if each])
             self.kept = kept[np.arange(kept.n_rows)[-MOST_KEPT:]]
-        sums, n = sum(parts[1:], parts[0]), int(gone.sum())
+        sums, n = sum(parts[1:], parts[0]), int(rows.count[gone].sum())
         plays = sums.plays if layout.heads > 1 else np.full(layout.n_actions, n / layout.n_actions)
         return replace(sums, reward_range=self._range_of(rows[gone]), plays=plays), gone
 
@@ -80,21 +96,25 @@ class Batches(Mechanism):
         A row with a rare feature waits for others that have it, which biases no fit. Where most
         rows have one, as in text, they are `strip`ped of it instead.
         """
-        while len(places) >= self.k:
-            own = rows[places]
-            _, of_row, copies = np.unique(
-                inputs[places], axis=0, return_inverse=True, return_counts=True
-            )
-            # A few equal rows may be one person's, and hide no more than one.
-            people = np.where(copies < CROWD, 1 / copies, 1)[of_row]
-            if people.sum() < self.k - 1e-6:
+        hashed = bool(self.features.task.hashed)
+        while (own := rows[places]).n_samples >= self.k:
+            # A few equal rows may be one person's, and the items of one ranking are.
+            whose = inputs[places, -1] if hashed else (inputs[places] * self._mixing).sum(axis=1)
+            whose = np.where(hashed & (whose == 0), -1.0 - places, whose)
+            _, of_row, copies = np.unique(whose, return_inverse=True, return_counts=True)
+            people = np.where((copies < CROWD) | hashed, 1, copies)
+            if people.sum() < (CROWD if hashed else self.k):
                 return None
-            sent = _without_rare(inputs[places], people)
+            sent = _without_rare(inputs[places], of_row, people)
             exposed = (sent != inputs[places]).any(axis=1) & (not strip)
+            sent[:, -1] *= not hashed
             if not exposed.any():
-                x = _without_rare(self.features.of(sent, self.units), people)
+                x = _without_rare(self.features.of(sent, self.units), of_row, people)
                 exposed = _leverages(np.column_stack([x, own.reward])) > MOST_LEVERAGE
-                exposed |= (_leverages(x) / people > MOST_LEVERAGE) | ~self._tame(own)
+                exposed |= (
+                    _leverages(x) * (1 if hashed else (copies / people)[of_row]) > MOST_LEVERAGE
+                )
+                exposed |= ~self._tame(own)
             if not exposed.any():
                 return places, sent, x
             places = places[~exposed]
@@ -102,17 +122,23 @@ class Batches(Mechanism):
 
     def _range_of(self, rows: Transitions) -> Array:
         """The stated one, or else theirs on a coarse grid, since each end is one row's."""
-        paid, (low, high) = rows.reward / rows.count, public_rewards(self.features)
+        paid, (low, high) = rows.paid, public_rewards(self.features)
         if low <= paid.min() and paid.max() <= high and low < high:
             return np.array([low, high])
         grid = 2.0 ** np.floor(np.log2(np.ptp(paid) or abs(paid[0]) or 1) - 1)
         return grid * np.array([np.floor(paid.min() / grid), np.ceil(paid.max() / grid)])
 
 
-def _without_rare(columns: Array, people: Array) -> Array:
-    """In a column in which few rows differ from the rest, none does."""
+def _without_rare(columns: Array, groups: Array, people: Array) -> Array:
+    """In a column in which few people differ from the rest, none does.
+
+    Args:
+        groups: That of each row. `people` says how many each group stands for.
+    """
     usual = np.partition(columns, len(columns) // 2, axis=0)[len(columns) // 2]
-    return np.where(people @ (columns != usual) < CROWD - 1e-6, usual, columns)
+    order = np.argsort(groups)
+    differs = np.logical_or.reduceat((columns != usual)[order], run_starts(groups[order]))
+    return np.where(people @ differs < CROWD, usual, columns)
 
 
 def _leverages(x: Array) -> Array:
@@ -212,6 +238,7 @@ class SumsLearner(LSVILearner):
         if model.era != self.model.era:  # the team has forgotten their time
             self.unsent.kept = None
         same = model.since <= model.version == self.model.version
+        same = same and model.q[0].samples == self.model.q[0].samples  # also after a rollback
         self.model = model
         if not (same and self.own.data.rewards.n_samples):
             self.start_again()

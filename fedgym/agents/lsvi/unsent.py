@@ -21,6 +21,7 @@ class Unsent:
     """
 
     saved: tuple[str, ...] = ("rows", "parts", "n_sent")
+    now = 0.0  # at a real site, when the rows that come were decided
 
     def __init__(self, features: FeatureMap) -> None:
         self.features, self.n_sent = features, 0
@@ -38,6 +39,9 @@ class Unsent:
 
     def keep(self, data: Statistics) -> None:
         self._join_rows()
+        self._add(data)
+
+    def _add(self, data: Statistics) -> None:
         self.parts.append(data)
         # Joining only when the rows have doubled keeps both its cost and the memory in bounds.
         first, *rest = (len(part.count) for part in self.parts)
@@ -59,6 +63,10 @@ class Unsent:
         """With more data beside it, it may not be refused."""
         self.parts.insert(0, refused)
         self.n_sent -= refused.n_samples
+
+    def erase(self, since: float, until: float) -> None:
+        """An upload leaves behind only what may be wild, and that has no times."""
+        self.parts = []
 
     def _smallest(self, parts: list[Statistics]) -> list[Statistics]:
         """One part. Beside sums, rows that may be wild are a second, which waits."""
@@ -93,4 +101,4 @@ class Unsent:
             every = np.ones(self.features.layout.n_actions, bool)
             columns.append(tuple(every if mask is None else mask for mask in masks))
         self.rows = []
-        self.keep(Transitions.of(*map(np.array, columns)))
+        self._add(Transitions.of(*map(np.array, columns)))

@@ -39,7 +39,9 @@ class StatisticsRules(UploadRules[Statistics]):
         if limits := features.task.reward_limits:
             name = "each reward, by the reward_limits,"
             check_array(name, data.reward_range, (2,), np.float64, *limits)
-        if (data.count % 1).any() or not 1 <= data.count.sum() <= MAX_COUNT:
+        if (data.count % 1).any() or not (
+            data.count.size and isinstance(data, Sums) <= data.count.sum() <= MAX_COUNT
+        ):
             raise ValueError(f"count must be whole numbers that sum to between 1 and {MAX_COUNT:,}")
 
     def pieces(self, data: Statistics, limit: int) -> Iterator[Statistics]:
@@ -84,7 +86,7 @@ def _check_transitions(data: Transitions, features: FeatureMap) -> None:
 
     check_array("step", data.step, (n,), np.int64, 0, features.n_steps - 1)
     check_array("action", data.action, (n,), np.int64, 0, layout.n_actions - 1)
-    check_array("count", data.count, (n,), np.float64, 1, MAX_COUNT)
+    check_array("count", data.count, (n,), np.float64, 1 - features.bandit, MAX_COUNT)
     check_array("reward", data.reward, (n,), np.float64, -LARGEST * MAX_COUNT, LARGEST * MAX_COUNT)
     check_states("place", data.played, layout.row_size)
     if data.squares is not None:

@@ -84,7 +84,7 @@ class WatchfulServer(LSVIServer):
         self.stale = [each for each in self.stale if each != site]
         if history.retracted:  # the predictions so far rested on what was wild
             self.series, self.onsets = {}, {}
-        elif tame and self.data.rewards.n_samples:
+        elif tame and self.data.rewards.n_samples and not _corrects_much(tame, mean):
             self._note(site, Residuals.of(self.features, before, mean, [tame]))
         if site in self._own:
             self._own[site] = copy.copy(self._own[site])
@@ -237,6 +237,11 @@ class WatchfulServer(LSVIServer):
         sites = [site for site in self.series if site != but and site not in self.history.aside]
         found = (_latest(self.series[site]) for site in sites[-JURY:])
         return [each for each in found if each.n >= STRETCH]
+
+
+def _corrects_much(data: Statistics, mean: float) -> bool:
+    """Late rewards that come in a heap are no news of the world."""
+    return bool(data.corrects) and (data.summary().mean_reward or math.inf) > 1.25 * mean
 
 
 def _enough(entries: list[Entry]) -> list[Entry]:

@@ -41,6 +41,8 @@ class Log:
         next_masks: The same at the next observations.
         schema: The one by which the observations were encoded and the actions numbered. An agent
             with another schema then matches columns and actions by name.
+        details: More columns for `to_frame`. A site's are each decision's id, time, model version
+            and scores.
         ids: By which an agent knows rows that it has learnt. Leave them to be made.
     """
 
@@ -57,6 +59,8 @@ class Log:
     next_masks: Array | None = None
     schema: Schema | None = None
     ids: Array = None  # type: ignore[assignment]
+    details: pd.DataFrame | None = None
+    _cells: pd.DataFrame | None = None  # those of the schema's hashed columns
     # What a table adds: its actions are labels even if they are numbers, and its masks are named.
     _from_table: bool = False
     _mask_names: Sequence[str | float] = ()
@@ -92,7 +96,9 @@ class Log:
     def __getitem__(self, rows: slice | ArrayLike) -> Log:
         """Some of its rows, as for learning from one half and evaluating on the other."""
         places = np.atleast_1d(np.arange(len(self))[rows])  # type: ignore[index]
-        parts = {name: taken(getattr(self, name), places) for name in CHECKS}
+        parts = {
+            name: taken(getattr(self, name), places) for name in (*CHECKS, "details", "_cells")
+        }
         return dataclasses.replace(self, ids=self.ids[places], **parts)
 
     def __repr__(self) -> str:
@@ -114,7 +120,7 @@ class Log:
             raise ValueError("a table holds only a bandit's log, with flat observations")
         if self.schema is not None:
             names = self.schema.label.values
-            rows, actions = self.schema.decode(rows), np.take(names, actions)
+            rows, actions = self.schema.decode(rows, self._cells), np.take(names, actions)
         elif not isinstance(rows, pd.DataFrame):
             rows = pd.DataFrame(rows.reshape(len(self), -1)).add_prefix("x")
         own = {"action": actions, "reward": self.rewards}
@@ -125,6 +131,9 @@ class Log:
             own |= {f"{LEGAL}{n}": flags != 0 for n, flags in zip(names, masks.T, strict=True)}
         if clash := [name for name in rows if str(name).lower() in own]:
             raise ValueError(f"the observation has a column {clash[0]!r}, which the log needs too")
+        for name, column in () if self.details is None else self.details.items():
+            is_taken = name in map(fold, rows)
+            own[f"decision {name}" if is_taken else name] = column.reset_index(drop=True)
         return rows.reset_index(drop=True).assign(**own)
 
     @classmethod
@@ -158,6 +167,11 @@ class Log:
         roles |= {role: role for role in named & set(roles) if roles[role] is None}
         found = {k: table[find_column(table, v, k)] for k, v in roles.items() if v is not None}
         rest = table.drop(columns=[column.name for column in found.values()])
+        if any(fold(name).startswith("score: ") for name in rest):  # the details of a site's log
+            own = [
+                f"decision {n}" if f"decision {n}" in rest else n for n in ("id", "time", "version")
+            ]
+            rest = rest[[n for n in rest if n not in own and not fold(n).startswith("score: ")]]
         legal = [name for name in rest if fold(name).startswith(LEGAL)]
         # An empty cell comes from pooling with a log that had no masks.
         masks = np.column_stack([numbers_in(n, rest[n]) != 0 for n in legal]) if legal else None

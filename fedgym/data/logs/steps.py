@@ -1,18 +1,21 @@
 """A log as an agent reads it: checked against its task, encoded, and shared out among its sites."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
+from fedgym.core.checks import name_of
 from fedgym.core.observations import Encoder
 from fedgym.core.types import Array, Unchecked
 from fedgym.data.logs.log import Log, check_rows, taken
 from fedgym.data.logs.sites import Name, owners
 from fedgym.data.tables.columns import Categories, numbers_in
+from fedgym.data.tables.ranking import tag
 from fedgym.data.tables.reading import fold
 from fedgym.data.tables.schema import Schema
 
@@ -32,6 +35,17 @@ def rounds_of(log: Log, encoder: Encoder) -> Steps:
     """Each row as a round of its own."""
     log = read_by(encoder.task.schema, log)
     masks, schema = log.masks, encoder.task.schema
+    step, ends = np.zeros(len(log), np.int64), np.ones(len(log), bool)
+    if schema and schema.items is not None:
+        shown = np.array([x[place] for x, place in rankings(log, encoder)])
+        contexts = log.observations.reindex(columns=schema.names).astype(str)
+        tag(
+            shown,
+            (contexts != contexts.shift()).any(axis=1).cumsum().to_numpy()
+            if schema.names
+            else np.arange(len(log)),
+        )
+        return Steps(shown, step, log.rewards.copy(), None, step, ends)
     if schema and masks is not None:
         places = schema.label.codes(np.array(log._mask_names))
         masks = _matched(masks, places, encoder.n_actions) if (places >= 0).any() else masks
@@ -39,8 +53,26 @@ def rounds_of(log: Log, encoder: Encoder) -> Steps:
     actions = _actions(log, encoder)
     if legal is not None:
         check_rows("actions", legal[np.arange(len(log)), actions], log.actions, "legal there")
-    step, ends = np.zeros(len(log), np.int64), np.ones(len(log), bool)
     return Steps(x, actions, log.rewards.copy(), legal, step, ends)
+
+
+def rankings(log: Log, encoder: Encoder) -> Iterator[tuple[Array, int]]:
+    """For each row of a ranking's log, its candidates' features and the place of the one shown."""
+    schema, frame = encoder.task.schema, log.observations
+    if not (schema and isinstance(frame, pd.DataFrame) and "items" in frame):
+        raise ValueError(
+            "a log of rankings needs the context's columns, a column items with each row's "
+            "candidates as a list of dicts or in JSON, and the shown item's id as its action"
+        )
+    for number, (row, action) in enumerate(zip(frame.to_dict("records"), log.actions, strict=True)):
+        try:
+            items = json.loads(row["items"]) if isinstance(row["items"], str) else row["items"]
+            request = schema.request(row, items)
+            if name_of(action) not in request.names:
+                raise ValueError(f"its action {action!r} is the id of none of its items")
+            yield schema.arms(request, encoder.private), request.names.index(name_of(action))
+        except ValueError as error:
+            raise ValueError(f"row {number} of the log is bad: {error}") from None
 
 
 def by_agent(
@@ -100,7 +132,7 @@ def read_by(schema: Schema | None, log: Log) -> Log:
     parts: dict[str, Unchecked] = {"actions": actions}
     for prefix in ("", "next_"):
         if (x := getattr(log, name := f"{prefix}observations")) is not None:
-            parts[name] = schema.encode(own.decode(x))
+            parts[name] = schema.encode(own.decode(x, log._cells))
         if (masks := getattr(log, name := f"{prefix}masks")) is not None:
             parts[name] = _matched(masks, places, schema.label.width)
     return dataclasses.replace(log, schema=schema, **parts)

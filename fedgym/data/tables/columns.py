@@ -1,4 +1,4 @@
-"""The three kinds of column. Each is a summary that can be merged, and encodes raw cells."""
+"""The kinds of column. Each is a summary that can be merged, and encodes raw cells."""
 
 import math
 import re
@@ -16,9 +16,10 @@ from fedgym.core.checks import LARGEST
 from fedgym.core.outliers import tame
 from fedgym.core.records import stored_as
 from fedgym.core.types import Array
+from fedgym.data.tables.hashing import Hashed, Text
 from fedgym.data.tables.problems import Problem, TableError
 from fedgym.data.tables.reading import fold
-from fedgym.data.tables.spellings import DATES, NUMBERS, Cells, Spelling
+from fedgym.data.tables.spellings import DATES, NUMBERS, Cells, Spelling, spelt
 
 LEAST_LIMIT = 5  # standard deviations
 
@@ -137,7 +138,7 @@ class Categories:
     @classmethod
     def of(cls, name: str, cells: Cells, as_written: bool = False, min_rows: int = 1) -> Self:
         """Only the values that at least `min_rows` cells have."""
-        counts = Counter(filter(None, map(_spelt, cells.tolist())))
+        counts = Counter(filter(None, map(spelt, cells.tolist())))
         texts = list(counts)
         letters = {text for text in texts if len(text) == 1}
         keys: Sequence[str | float]
@@ -181,7 +182,11 @@ class Categories:
     def codes(self, cells: Cells) -> Array:
         """The place of each cell among the values, or −1."""
         place = cache(lambda text: self._places.get(self._key(text), -1))
-        return np.array([place(_spelt(cell)) for cell in cells.tolist()], np.int64)
+        return np.array([place(spelt(cell)) for cell in cells.tolist()], np.int64)
+
+    def places_of(self, other: "Categories") -> Array:
+        """Where each of its values is among these, or −1."""
+        return self.codes(np.array(other.values, object))
 
     def write(self, cells: Cells, features: Array, private: bool) -> None:
         codes = self.codes(cells)
@@ -195,7 +200,7 @@ class Categories:
 
     @cached_property
     def _places(self) -> dict[str | float, int]:
-        keys = (self._key(_spelt(v)) if isinstance(v, str) else v for v in self.values)
+        keys = (self._key(spelt(v)) if isinstance(v, str) else v for v in self.values)
         return {key: place for place, key in enumerate(keys)}
 
     def _key(self, text: str) -> str | float:
@@ -204,13 +209,15 @@ class Categories:
         return text if self.as_written else fold(text)
 
 
-Column: TypeAlias = Numbers | Categories
-KINDS: dict[str, type[Column]] = {cls.kind: cls for cls in (Numbers, Dates, Categories)}
+Column: TypeAlias = Numbers | Categories | Hashed
+KINDS: dict[str, type[Column]] = {
+    cls.kind: cls for cls in (Numbers, Dates, Categories, Hashed, Text)
+}
 
 
 def category_of(cell: object) -> str | float:
     """What two cells have in common if they can be one value: "01" and 1, or "Oslo" and "oslo"."""
-    numbers = _exact_numbers([text := _spelt(cell)])
+    numbers = _exact_numbers([text := spelt(cell)])
     return fold(text) if numbers is None else numbers.item()
 
 
@@ -218,14 +225,6 @@ def _exact_numbers(texts: Sequence[str]) -> Array | None:
     """None if one is a word, or an id so long that a float would blur it."""
     numbers = pd.to_numeric(texts, errors="coerce")
     return numbers if numbers.dtype.kind == "i" or (abs(numbers) < 2**53).all() else None
-
-
-def _spelt(cell: object) -> str:
-    """A column of whole numbers turns to floats as soon as one cell is empty."""
-    if isinstance(cell, float) and cell.is_integer():
-        return f"{cell:.0f}"
-    empty = not isinstance(cell, str | int) and pd.isna(cell) is True
-    return "" if empty else " ".join(str(cell).split())
 
 
 def _limit(reach: float, sd: float) -> float:

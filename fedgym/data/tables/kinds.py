@@ -1,11 +1,13 @@
 """Telling from its cells whether a column holds numbers, dates, categories or ids."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 
 from fedgym.data.tables.columns import Categories, Column, Dates, Numbers
+from fedgym.data.tables.hashing import WORD
 from fedgym.data.tables.reading import is_blank
 from fedgym.data.tables.spellings import DATE, FLAGS, MISSING, is_number, plain
 
@@ -38,6 +40,14 @@ def kind_of(cells: pd.Series) -> type[Column]:
     codes = len(texts) > FEW_VALUES and n_codes > max(2, len(texts) / 50)
     bands = len(texts) <= FEW_VALUES and any(map(BAND.search, texts))
     return Categories if words or codes or (bands and not any(map(is_number, texts))) else Numbers
+
+
+def is_prose(cells: pd.Series) -> bool:
+    """Whether cells that mostly differ are made of words that recur, as no ids or names are."""
+    words = [set(WORD.findall(str(cell).casefold())) for cell in cells.dropna().iloc[:GLANCE]]
+    counts = Counter(word for own in words for word in own if word.isalpha())
+    recurring = sum(n for n in counts.values() if n >= 5)
+    return recurring >= max(2 * len(words), 0.6 * sum(map(len, words)))
 
 
 def is_id(cells: pd.Series) -> bool:

@@ -27,15 +27,21 @@ def columns_of(rows: Rows) -> tuple[Mapping[Hashable, object], tuple[int, ...]]:
     return columns, (len(rows),) if isinstance(rows, pd.DataFrame) else ()
 
 
-def picked(columns: Mapping[Hashable, object], names: Sequence[str]) -> list[Cells]:
-    """The cells under these names, in any letter case."""
+def picked(
+    columns: Mapping[Hashable, object], names: Sequence[str], optional: Sequence[str] = ()
+) -> list[Cells]:
+    """The cells under these names, in any letter case. An `optional` column may be absent."""
     exact = all(name in columns for name in names)
     folded = {} if exact else {fold(key): key for key in columns}
     keys = [name if name in columns else folded.get(fold(name)) for name in names]
-    if missing := [name for name, key in zip(names, keys, strict=True) if key is None]:
+    if missing := [
+        name for name, key in zip(names, keys, strict=True) if key is None and name not in optional
+    ]:
         raise ValueError(
             f"the rows lack the columns {missing}: they have {list(columns)[:100]}. A cell may be "
             "empty, but its column must be there"
         )
-    cells = (columns[key] for key in keys)
+    first = next(iter(columns.values()), None)
+    empty = pd.Series([None] * len(first)) if isinstance(first, pd.Series) else None
+    cells = (empty if key is None else columns[key] for key in keys)
     return [each if isinstance(each, pd.Series) else np.fromiter([each], object) for each in cells]

@@ -1,6 +1,7 @@
 """What a table's columns mean, so that every site reads a raw row alike."""
 
 import dataclasses
+import itertools
 import json
 import math
 import warnings
@@ -14,17 +15,19 @@ import pandas as pd
 from gymnasium import spaces
 
 from fedgym.core import checks
-from fedgym.core.files import PathLike, as_path, write_atomically
+from fedgym.core.files import PathLike, as_path, read_toml, write_atomically
 from fedgym.core.records import stored_as
 from fedgym.core.task import Task
-from fedgym.core.types import Array, Unchecked
-from fedgym.data.tables import raw, reading
+from fedgym.core.types import Array, Keywords, Unchecked
+from fedgym.data.tables import declaring, ranking, raw, reading
 from fedgym.data.tables.columns import KINDS, Categories, Column, Numbers
-from fedgym.data.tables.kinds import is_id, kind_of
+from fedgym.data.tables.hashing import Hashed, Text
+from fedgym.data.tables.kinds import is_id, is_prose, kind_of
 from fedgym.data.tables.problems import Findings, Problem, TableError
 from fedgym.data.tables.reading import TableLike, find_column, find_columns, fold, is_blank
+from fedgym.data.tables.spellings import spelt
 
-FORMAT, VERSION = "fedgym schema", 1
+FORMAT, VERSION = "fedgym schema", 2
 MAX_LABELS = 1000
 MAX_FEATURES = 5000  # once categories are one-hot
 MAX_CELLS = 2**30  # rows × features, at 4 bytes each
@@ -42,14 +45,20 @@ class Schema:
     Attributes:
         columns: A summary of each column that is a feature.
         label: The column whose values are the actions.
-        left_out: Columns that looked like ids or free text.
+        left_out: Columns that looked like ids.
         reward_limits: The least and the greatest reward that an agent accepts.
+        items: The columns of a ranking's candidates, which take the place of actions.
+        added: Columns that a served team's schema has gained, and that a row may lack.
+        input_norm: That of the schema which it has grown from.
     """
 
     columns: tuple[Column, ...]
     label: Categories
     left_out: tuple[str, ...] = ()
     reward_limits: tuple[float, float] | None = None
+    items: tuple[Column, ...] | None = None
+    added: tuple[str, ...] = ()
+    input_norm: float | None = None
 
     def __post_init__(self) -> None:
         if self.reward_limits is not None:
@@ -58,6 +67,44 @@ class Schema:
         if not self.n_features:
             raise ValueError("the table needs a column to learn from, besides the label and site")
         self._check_size(1)
+
+    @classmethod
+    def declare(
+        cls,
+        columns: Mapping[str, object],
+        actions: Sequence[str | float] | None = None,
+        *,
+        items: Mapping[str, object] | None = None,
+        reward_limits: tuple[float, float] | None = None,
+    ) -> Self:
+        """A schema that needs no table, and so gives nothing away.
+
+        Args:
+            columns: For each name of the context, a range such as (18, 90), "category", "text",
+                or a list of all its values. {"kind": "text", "size": 1024} has more features.
+            actions: Their names, for `decide`.
+            items: In their place, for `rank`: the columns that a candidate has besides its "id".
+            reward_limits: The least and the greatest reward that an agent is to accept.
+        """
+        if (actions is None) == (items is None):
+            raise ValueError("a schema needs either actions, for decide, or items, for rank")
+        own = declaring.declared("columns", columns)
+        if items is None:
+            label = declaring.listed("actions", actions)
+            checks.integer("the number of actions", label.width, high=MAX_LABELS)
+            return cls(own, dataclasses.replace(label, name="action"), (), reward_limits)
+        of_items = tuple(
+            each for each in declaring.declared("items", items) if fold(each.name) != "id"
+        )
+        if any(fold(each.name) == "items" for each in own):
+            raise ValueError('a column of the context cannot be named "items": logs use that name')
+        return cls(own, Categories("action", 1, ("shown",)), (), reward_limits, of_items)
+
+    @classmethod
+    def from_toml(cls, table: Keywords) -> Self:
+        """From the arguments of `declare`, as a TOML file has them."""
+        checks.known_keys("a schema", table, ["columns", "actions", "items", "reward_limits"])
+        return cls.declare(**Keywords(columns={}) | table)
 
     @classmethod
     def from_table(
@@ -72,6 +119,7 @@ class Schema:
         header: bool | None = None,
         sheet: str | None = None,
         reward_limits: tuple[float, float] | None = None,
+        text: Sequence[Hashable] = (),
     ) -> "Schema":
         """Sum up a table. One error lists all that is wrong with it.
 
@@ -85,6 +133,7 @@ class Schema:
             header: False if the file has none. Its columns are then named from "1".
             sheet: Of a workbook; by default the one that has the label.
             reward_limits: The least and the greatest reward that an agent is to accept.
+            text: Columns to take as bags of words. Sentences that mostly differ are so anyway.
         """
         table, findings = reading.read_table(data, label, encoding, header, sheet), Findings()
         label = find_column(table, label, "label")
@@ -94,6 +143,7 @@ class Schema:
                 raise ValueError(f"site and label must be different columns, got {site!r} for both")
             skipped.add(site)
         written = find_columns(table, categorical, "categorical")
+        texts = find_columns(table, text, "text")
         with findings.noting():
             labels = groups_of(table[label], "label", MAX_LABELS, label in written)
 
@@ -101,7 +151,12 @@ class Schema:
             found = {}
             for name in (name for name in table if name not in skipped):
                 with findings.noting():
-                    found[str(name)] = _summary(table[name], name in written, min_rows)
+                    cells = table[name]
+                    found[str(name)] = (
+                        _text(cells)
+                        if name in texts
+                        else _summary(cells, name in written, min_rows)
+                    )
             findings.raise_any()
             return found
 
@@ -112,8 +167,8 @@ class Schema:
         left_out = tuple(name for name, column in found.items() if column is None)
         for name in left_out:
             warnings.warn(
-                f"column {name!r} is left out: most of its values differ, as in an id or free "
-                "text. Name it in drop to agree",
+                f"column {name!r} is left out: most of its values differ, as in an id. "
+                "Name it in drop to agree, or in text if its words matter",
                 stacklevel=2,
             )
         return kind(tuple(filter(None, found.values())), labels, left_out, reward_limits)
@@ -124,6 +179,8 @@ class Schema:
         schemas, findings = list(schemas), Findings()
         if not (schemas and all(isinstance(each, Schema) for each in schemas)):
             raise ValueError(f"merge takes a list of one or more schemas, got {schemas!r}")
+        if any(each.items is not None for each in schemas):
+            raise ValueError("a schema with items is declared once for all sites, and not merged")
         if len({fold(each.label.name) for each in schemas}) > 1:
             raise ValueError(f"the labels differ: {[each.label.name for each in schemas]}")
         limits = {each.reward_limits for each in schemas} - {None}
@@ -146,15 +203,22 @@ class Schema:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """From JSON that `save` wrote, or from a .toml file with the arguments of `declare`."""
         try:
+            if as_path(path).suffix.lower() == ".toml":
+                return cls.from_toml(read_toml(path))
             return cls.from_json(as_path(path).read_bytes())
         except ValueError as error:
             raise ValueError(f"cannot load {path}: {error}") from error
 
     def to_json(self) -> str:
-        columns = [{"name": c.name, "kind": c.kind} | dataclasses.asdict(c) for c in self.columns]
         body = {"format": FORMAT, "version": VERSION} | dataclasses.asdict(self)
-        return json.dumps(body | {"columns": columns}, indent=2, ensure_ascii=False)
+        for part in ("columns", "items"):
+            if (columns := getattr(self, part)) is not None:
+                body[part] = [
+                    {"name": c.name, "kind": c.kind} | dataclasses.asdict(c) for c in columns
+                ]
+        return json.dumps(body, indent=2, ensure_ascii=False)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -163,13 +227,21 @@ class Schema:
             if body["format"] != FORMAT or body["version"] > VERSION:
                 found = f"{body['format']} of version {body['version']}"
                 raise ValueError(f"it is a {found}, not a {FORMAT} up to version {VERSION}")
-            columns = tuple(KINDS[each.pop("kind")](**each) for each in body["columns"])
+            columns, items = (
+                None
+                if listed is None
+                else tuple(KINDS[each.pop("kind")](**each) for each in listed)
+                for listed in (body["columns"], body.get("items"))
+            )
             label, left_out = Categories(**body["label"]), tuple(body["left_out"])
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"it is damaged or no {FORMAT} ({error!r})") from error
-        return cls(columns, label, left_out, body.get("reward_limits"))
+        grown = tuple(body.get("added", ())), body.get("input_norm")
+        return cls(columns or (), label, left_out, body.get("reward_limits"), items, *grown)
 
     def __repr__(self) -> str:
+        if self.items is not None:
+            return f"Schema(columns={self.names}, items={[each.name for each in self.items]})"
         return f"Schema(columns={self.names}, label={self.label.name!r}, labels={self.labels})"
 
     @property
@@ -184,23 +256,117 @@ class Schema:
 
     @cached_property
     def n_features(self) -> int:
-        return sum(column.width for column in self.columns)
+        return sum(c.width for c in self.columns) if self.items is None else ranking.WIDTH
 
     @property
     def task(self) -> Task:
-        """A bandit whose observations are encoded rows."""
-        bound = max(getattr(column, "limit", 1) for column in self.columns)
+        """A bandit whose observations are encoded rows, or with items, one arm of a ranking."""
+        bound = max((getattr(column, "limit", 1) for column in self.columns), default=1)
+        if self.items is not None or any(isinstance(column, Hashed) for column in self.columns):
+            bound = math.inf  # words that meet in a feature add up
         # A filled cell adds 1 to a row's squared length, on average, unless it never varies.
         filled = sum(column.count for column in self.columns if getattr(column, "sd", 1))
+        squares = filled / self.label.count
+        if self.items is not None:
+            squares = (1 + squares) * (1 + len(self.items)) + 1
         return Task(
             spaces.Box(-bound, bound, (self.n_features,), np.float32),
             spaces.Discrete(self.label.width),
             horizon=1,
             reward_range=self.reward_limits,
-            input_norm=math.sqrt(filled / self.label.count) or 1.0,
+            arm_dim=None if self.items is None else self.n_features,
+            input_norm=self.input_norm or math.sqrt(squares) or 1.0,
             reward_limits=self.reward_limits,
             schema=self,
+            hashed=self.items is not None or None,
         )
+
+    def request(self, context: object, items: object) -> ranking.Request:
+        """The cells that it reads of a context and its candidates."""
+        of_items = [column.name for column in self.items or ()]
+        return ranking.Request.of(context, items, self.names, of_items, self.added)
+
+    def arms(self, request: ranking.Request, private: bool = False) -> Array:
+        """The features [n, d] of a request's candidates."""
+        return ranking.arms(request, self.columns, self.items or (), private)
+
+    def unknown_in(self, request: ranking.Request) -> list[str]:
+        """The columns in which it has a number beyond the range."""
+        cells = request.context | request.items
+        numbers = (c for c in (*self.columns, *(self.items or ())) if isinstance(c, Numbers))
+        return [
+            c.name
+            for c in numbers
+            if any(
+                isinstance(v, int | float) and abs(v - c.mean) > c.limit * c.sd * (1 + 1e-9)
+                for v in cells[c.name]
+            )
+        ]
+
+    def noted(self, row: object, x: Array) -> tuple[dict[str, object], list[str]]:
+        """Of a raw row with the features x: its hashed cells, and the columns that it is beyond."""
+        if isinstance(row, np.ndarray | tuple) or (
+            isinstance(row, list) and not isinstance(row[0], Mapping)
+        ):
+            return {}, []
+        hashed, unknown, start = {}, [], 0
+        cells = raw.picked(raw.columns_of(row)[0], self.names, self.added)
+        for column, (cell,) in zip(self.columns, cells, strict=True):
+            own, start = x[start : start + column.width], start + column.width
+            if isinstance(column, Hashed):
+                hashed[column.name] = ranking.plain(cell)
+            elif isinstance(column, Categories):
+                unknown += [column.name] * (not own.any() and bool(spelt(cell)))
+            elif isinstance(cell, int | float) and column.sd:
+                unknown += [column.name] * (
+                    abs(cell - column.mean) > column.limit * column.sd * (1 + 1e-9)
+                )
+        return hashed, unknown
+
+    def following(self, old: "Schema") -> "Schema | None":
+        """This one in the units of `old`, if it only adds columns, categories or actions."""
+        columns, items = (
+            declaring.grown(before or (), now or ())
+            for before, now in ((old.columns, self.columns), (old.items, self.items))
+        )
+        same_kind = (old.items is None) == (self.items is None) and fold(old.label.name) == fold(
+            self.label.name
+        )
+        if (
+            columns is None
+            or items is None
+            or not same_kind
+            or (self.label.places_of(old.label) < 0).any()
+        ):
+            return None
+        known = {fold(column.name) for column in (*old.columns, *(old.items or ()))}
+        added = tuple(c.name for c in (*columns, *items) if fold(c.name) not in known)
+        widths = [sum(c.width for c in (*each.columns, each.label)) for each in (self, old)]
+        if not added and widths[0] == widths[1]:
+            return old if old.input_norm else None  # one that has grown before is in other units
+        return dataclasses.replace(
+            self, columns=columns, items=None if self.items is None else items,
+            added=old.added + added, input_norm=old.task.input_norm,
+        )  # fmt: skip
+
+    def places_of(self, old: "Schema") -> tuple[Array, Array]:
+        """Where the features and the actions of a schema that it has grown from now are."""
+        if self.following(old) is None:
+            raise ValueError(
+                "the server's schema lacks some of what this site's folder was begun with"
+            )
+        if self.items is not None:
+            return np.arange(self.n_features), np.zeros(1, int)
+        starts = itertools.accumulate((column.width for column in self.columns), initial=0)
+        own = {fold(c.name): (c, start) for c, start in zip(self.columns, starts, strict=False)}
+        places = []
+        for before in old.columns:
+            column, start = own[fold(before.name)]
+            if isinstance(column, Categories) and isinstance(before, Categories):
+                places.append(start + column.places_of(before))
+            else:
+                places.append(start + np.arange(before.width))
+        return np.concatenate(places).astype(int), self.label.places_of(old.label)
 
     def encode(self, rows: raw.Rows, private: bool = False) -> Array:
         """Features [n, d] of a DataFrame or a dict of columns, or [d] of a Series or one dict.
@@ -208,10 +374,16 @@ class Schema:
         Columns are matched by name, and others are ignored. A row's features depend on that row
         and the schema alone. A cell that cannot be read so is an error, or empty if `private`.
         """
+        if self.items is not None:
+            raise ValueError(
+                "this schema has items, so a row needs its candidates: use a site's rank"
+            )
         given, batch = raw.columns_of(rows)
         self._check_size(n := math.prod(batch))
         features, findings, start = np.zeros((n, self.n_features), np.float32), Findings(), 0
-        for column, cells in zip(self.columns, raw.picked(given, self.names), strict=True):
+        for column, cells in zip(
+            self.columns, raw.picked(given, self.names, self.added), strict=True
+        ):
             with findings.noting():
                 column.write(cells, features[:, start : start + column.width], private)
             start += column.width
@@ -221,16 +393,25 @@ class Schema:
     def spelt_as(self, table: pd.DataFrame) -> Self:
         """With the decimal marks and orders of dates that another table shows beyond doubt."""
         columns = list(self.columns)
-        for place, cells in enumerate(raw.picked(raw.columns_of(table)[0], self.names)):
+        for place, cells in enumerate(raw.picked(raw.columns_of(table)[0], self.names, self.added)):
             if isinstance(column := columns[place], Numbers):
                 style = column.spelling.style_of(cells, column.style)
                 columns[place] = dataclasses.replace(column, style=style)
         return dataclasses.replace(self, columns=tuple(columns))
 
-    def decode(self, features: Array) -> pd.DataFrame:
-        """Raw rows that encode as `features` [n, d] do."""
+    def decode(self, features: Array, known: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Raw rows that encode as `features` [n, d] do. Hashed columns must be `known`."""
         parts = np.split(features, np.cumsum([column.width for column in self.columns])[:-1], 1)
-        return pd.DataFrame({c.name: c.cells(x) for c, x in zip(self.columns, parts, strict=True)})
+        if known is not None:
+            known = known.reindex(columns=[c.name for c in self.columns if isinstance(c, Hashed)])
+        return pd.DataFrame(
+            {
+                c.name: known[c.name].to_numpy()
+                if known is not None and c.name in known
+                else c.cells(x)
+                for c, x in zip(self.columns, parts, strict=True)
+            }
+        )
 
     def observation(self, given: object, private: bool = False) -> object:
         """What an agent is to make of its input: raw rows are encoded, and arrays already are."""
@@ -281,13 +462,18 @@ def _summary(cells: pd.Series, as_written: bool, min_rows: int) -> Column | None
     """None for an id."""
     name = str(cells.name)
     if as_written or not issubclass(kind := kind_of(cells), Numbers):
-        keep = as_written or not is_id(cells)
-        return Categories.of(name, cells, as_written, min_rows) if keep else None
+        if as_written or not is_id(cells):
+            return Categories.of(name, cells, as_written, min_rows)
+        return _text(cells) if is_prose(cells) else None
     try:
         return kind.of(name, cells, min_rows)
     except ValueError as error:
         option = "drop" if is_id(cells) else "categorical"
         raise TableError.of(Problem(str(error), option, name)) from None
+
+
+def _text(cells: pd.Series) -> Text:
+    return Text(str(cells.name), int((~is_blank(cells)).sum()))
 
 
 def _merged(name: str, schemas: Sequence[Schema]) -> Column:

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fedgym.core.checks import LARGEST
+from fedgym.core.checks import LARGEST, name_of
 from fedgym.core.types import Array
 
 Cells: TypeAlias = "pd.Series | Array"
@@ -44,6 +44,12 @@ DATE = re.compile(
     r"|(?:\d\d?(?:st|nd|rd|th)?[ -][a-z]{3,9}|[a-z]{3,9} +\d\d?(?:st|nd|rd|th)?)"
     rf"(?:,?[ -]\d{{4}}{TIME}| \d\d:.* \d{{4}}))"
 )
+
+
+def spelt(cell: object) -> str:
+    """A cell as text. A column of whole numbers turns to floats as soon as one cell is empty."""
+    empty = not isinstance(cell, str | int) and pd.isna(cell) is True
+    return "" if empty else " ".join(name_of(cell).split())
 
 
 class Spelling(NamedTuple):

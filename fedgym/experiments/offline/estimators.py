@@ -8,7 +8,7 @@ With w = the policy's probability of the logged action/the log's, and q a model 
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -22,7 +22,7 @@ from fedgym.core.task import Task
 from fedgym.core.types import Array, Unchecked
 from fedgym.data.logs.log import Log, taken
 from fedgym.data.logs.sites import new_sites, owners
-from fedgym.data.logs.steps import Steps, rounds_of
+from fedgym.data.logs.steps import Steps, rankings, rounds_of
 from fedgym.data.tables.schema import Schema
 from fedgym.experiments.offline.intervals import empirical_likelihood
 from fedgym.experiments.running.evaluation import greedily
@@ -74,9 +74,11 @@ def evaluate(
             "the agent has learnt from rows of this log, which would flatter it: fit one part of "
             "a log and evaluate on the rest, as in log[:6000] and log[6000:]"
         )
-    policy = _policy(agent, log, encoder, rows)
-    _check_labels(encoder.task.schema, log.schema, policy)
-    chances, rewards = policy[np.arange(len(log)), rows.action], rows.reward
+    is_ranking = encoder.task.schema and encoder.task.schema.items is not None
+    chances, inputs, heaviest = (_of_rankings if is_ranking else _of_actions)(
+        agent, log, encoder, rows
+    )
+    rewards = rows.reward
     weights = chances / log.probabilities
     _check_support(chances, log.probabilities)
     if reward_range is None:
@@ -90,12 +92,39 @@ def evaluate(
     elif method == "snips":
         mean = np.average(rewards, weights=weights)
     else:
-        modelled = _modelled(_inputs(encoder, rows.x, policy), rewards, weights > 0)
+        modelled = _modelled(inputs, rewards, weights > 0)
         mean = np.mean(modelled + weights * (rewards - modelled))
     value = float(np.clip(mean, *bounds))
-    heaviest = _heaviest_weight(policy, rows, log.probabilities)
     low, high = empirical_likelihood(weights, rewards, heaviest, bounds)
     return Estimate(value, min(low, value), max(high, value), int(np.count_nonzero(weights)))
+
+
+def _of_actions(
+    agent: Unchecked, log: Log, encoder: Encoder, rows: Steps
+) -> tuple[Array, Array, float]:
+    """The policy's probability of each logged action, inputs for q, and the largest weight."""
+    policy = _policy(agent, log, encoder, rows)
+    _check_labels(encoder.task.schema, log.schema, policy)
+    heaviest = _heaviest_weight(policy, rows, cast(Array, log.probabilities))
+    return policy[np.arange(len(log)), rows.action], _inputs(encoder, rows.x, policy), heaviest
+
+
+def _of_rankings(
+    agent: Unchecked, log: Log, encoder: Encoder, rows: Steps
+) -> tuple[Array, Array, float]:
+    """The same where each row has candidates of its own."""
+    team: Unchecked = getattr(agent, "team", agent)
+    chances, inputs = [], []
+    for x, shown in rankings(log, encoder):
+        policy = np.full(len(x), 1 / len(x))
+        if not isinstance(team, RandomAgent):
+            best = team._greedy(
+                getattr(agent, "index", None), x.reshape(1, -1), rows.step[:1], None
+            )
+            policy = 1.0 * (np.arange(len(x)) == best)
+        chances.append(policy[shown])
+        inputs.append((policy @ x).round(6))
+    return np.array(chances), np.array(inputs), math.inf
 
 
 def _encoder_of(agent: Unchecked, log: Log) -> Encoder:

@@ -157,6 +157,8 @@ def _unsent(outbox: Tree) -> Tree:
         "n_sent": outbox["released"],
         "refused": [],
         "kept": None,
+        "tried": {},
+        "times": [],
     }
 
 

@@ -87,7 +87,8 @@ def _site_2(journal: Connection, wire: Wire) -> None:
 def _site_3(journal: Connection, wire: Wire) -> None:
     """Uploads get a table of their own, in which they stay after they are delivered."""
     journal.execute(
-        "CREATE TABLE uploads (id TEXT PRIMARY KEY, content BLOB, time REAL, expires REAL)"
+        "CREATE TABLE uploads (id TEXT PRIMARY KEY, content BLOB, time REAL, expires REAL,"
+        " made REAL)"
     )
     journal.execute("CREATE INDEX uploads_by_expiry ON uploads (expires)")
     query = "SELECT content FROM entries WHERE kind IN ('refused', 'upload') ORDER BY kind, number"
@@ -101,7 +102,7 @@ def _site_3(journal: Connection, wire: Wire) -> None:
         return [wire.unpack(content) for (content,) in journal.execute(query, (kind,))]
 
     unsent = {"rows": [], "parts": read("waiting"), "n_sent": sum(read("released")), "refused": []}
-    unsent["kept"] = None
+    unsent |= {"kept": None, "tried": {}, "times": []}
     entries = [("team", _team_3(team)) for team in read("team")]
     if any(team["arguments"]["share"] == "rows" for _, team in entries):
         entries.append(("allows rows", True))  # a folder keeps what it shared
@@ -110,6 +111,38 @@ def _site_3(journal: Connection, wire: Wire) -> None:
     for kind, entry in [*entries, ("unsent", unsent)] if entries else []:
         row = kind, wire.pack_quickly(entry)
         journal.execute("INSERT INTO entries (kind, content) VALUES (?, ?)", row)
+    _shared_by_processes(journal)
+
+
+def _shared_by_processes(journal: Connection) -> None:
+    """Entries never reuse a number, and decisions have a row for each item."""
+    for statement in (
+        "ALTER TABLE entries RENAME TO old_entries",
+        "CREATE TABLE entries (number INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL,"
+        " time REAL DEFAULT 0, writer INTEGER DEFAULT 0, upload TEXT, content BLOB NOT NULL)",
+        "INSERT INTO entries (number, kind, content) SELECT number, kind, content FROM old_entries",
+        "DROP TABLE old_entries",
+        "CREATE INDEX by_kind ON entries (kind, upload)",
+        "CREATE INDEX by_upload ON entries (upload) WHERE upload NOT NULL",
+        "ALTER TABLE decisions RENAME TO old_decisions",
+        "CREATE TABLE decisions (id TEXT NOT NULL, item TEXT DEFAULT '', time REAL DEFAULT 0,"
+        " expires REAL, kept REAL, state INTEGER DEFAULT 0, erased INTEGER DEFAULT 0, fallback"
+        " REAL, reward REAL, action INTEGER, probability REAL, legal BLOB, x BLOB, places BLOB,"
+        " details BLOB, UNIQUE (id, item))",
+        "INSERT INTO decisions (id, expires, kept, state, reward, action, probability, legal, x)"
+        " SELECT id, expires, expires, 2 * (reward NOT NULL), reward, action, probability, legal,"
+        " x FROM old_decisions ORDER BY rowid",
+        "DROP TABLE old_decisions",
+        "CREATE INDEX by_keeping ON decisions (kept)",
+        "CREATE INDEX to_default ON decisions (expires) WHERE state = 0 AND fallback NOT NULL",
+        "CREATE INDEX to_guess ON decisions (time) WHERE state = 0 AND fallback IS NULL",
+        "CREATE TABLE counts (name TEXT PRIMARY KEY, n INTEGER)",
+        "CREATE TABLE answers (content BLOB)",
+        # An empty map says that rewards have varied, so none is guessed.
+        "INSERT INTO answers SELECT x'80' FROM (SELECT min(reward) AS low, max(reward) AS high"
+        " FROM decisions) WHERE low <= 0 OR low < high",
+    ):
+        journal.execute(statement)
 
 
 def _team_3(team: Tree) -> Tree:

@@ -1,0 +1,71 @@
+"""A schema's columns as a person writes them down, and a schema that follows another."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fedgym.core import checks
+from fedgym.core.types import Unchecked
+from fedgym.data.tables.columns import Categories, Column, Numbers
+from fedgym.data.tables.hashing import Hashed, Text
+from fedgym.data.tables.reading import fold
+
+HASHED = {"category": Hashed, "text": Text}
+
+
+def declared(role: str, kinds: Unchecked) -> tuple[Column, ...]:
+    if not (isinstance(kinds, Mapping) and all(isinstance(name, str) for name in kinds)):
+        raise ValueError(f"{role} must be a dict from names to kinds, got {kinds!r}")
+    if len(set(map(fold, kinds))) < len(kinds):
+        raise ValueError(f"two {role} have the same name, among {list(kinds)}")
+    return tuple(_column(name, kind) for name, kind in kinds.items())
+
+
+def listed(name: str, values: Unchecked) -> Categories:
+    """In the order given."""
+    kinds = {isinstance(each, str) for each in values} if isinstance(values, list | tuple) else ()
+    if len(kinds) != 1 or not all(
+        isinstance(each, str | int | float) and each != "" for each in values
+    ):
+        raise ValueError(f"{name} must be a list of texts, or of numbers, got {values!r}")
+    return Categories(name, 1, tuple(values))
+
+
+def _column(name: str, kind: Unchecked) -> Column:
+    match kind:
+        case str() if fold(kind) in HASHED:
+            return HASHED[fold(kind)](name)
+        case {"kind": str(hashed), "size": size} if fold(hashed) in HASHED:
+            return HASHED[fold(hashed)](name, width=size)
+        case [str(), *_]:
+            return listed(name, kind)
+        case [_, _]:
+            low, high = checks.interval(f"the range of {name!r}", kind)
+            if low < high:  # the units of a uniform spread over it, which it is clipped to
+                return Numbers(
+                    name, 1, (low + high) / 2, (high - low) / math.sqrt(12), math.sqrt(3)
+                )
+    raise ValueError(
+        f'column {name!r} must be a range such as (18, 90), "category", "text" or a list of '
+        f"texts, got {kind!r}"
+    )
+
+
+def grown(old: tuple[Column, ...], new: tuple[Column, ...]) -> tuple[Column, ...] | None:
+    """The new columns in the old units; None unless they have all that the old ones had."""
+    known = {fold(column.name): column for column in old}
+    found = []
+    for column in new:
+        before = known.pop(fold(column.name), None)
+        if isinstance(before, Categories) and isinstance(column, Categories):
+            if (column.places_of(before) < 0).any():
+                return None
+        elif before:
+            is_restated = (
+                before.count == column.count and replace(before, name=column.name) != column
+            )
+            if (before.kind, before.width) != (column.kind, column.width) or is_restated:
+                return None
+            column = replace(before, name=column.name)
+        found.append(column)
+    return None if known else tuple(found)

@@ -1,0 +1,179 @@
+"""`fedgym site`: a site's decisions as JSON, for a program in any language."""
+
+import contextlib
+import json
+import logging
+import os
+import secrets
+import warnings
+from collections.abc import AsyncIterator, Iterator
+from typing import Annotated, Any
+
+import uvicorn
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from uvicorn.supervisors import Multiprocess
+
+from fedgym import __version__
+from fedgym.core.types import Keywords
+from fedgym.service import wire
+from fedgym.service.app import listening
+from fedgym.service.client import connect
+from fedgym.service.decisions import Name, Settled, UnknownDecision
+from fedgym.service.site import RemoteAgent
+
+TOKEN, KEY = "FEDGYM_TOKEN", "FEDGYM_SITE_KEY"
+OPTIONS = "FEDGYM_SITE_OPTIONS"  # by which the workers get those of `connect`
+MAX_BODY = 32 * 2**20
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Decide(Strict):
+    context: dict[str, Any] | list[Any] = Field(description="A value for each column of the schema")
+
+
+class Rank(Strict):
+    context: dict[str, Any]
+    items: list[dict[str, Any]] = Field(description="The candidates, each with an id")
+    k: StrictInt = Field(1, ge=1, description="How many to show")
+
+
+class Reward(Strict):
+    id: str = Field(description="That of a decision or a ranking")
+    value: StrictFloat | StrictBool
+    item: Name | None = Field(None, description="Which item of a ranking it is for")
+
+
+class Decision(BaseModel):
+    id: str
+    action: int
+    label: Name
+    probability: float
+    scores: dict[Name, float]
+    version: int
+    time: float
+
+
+class Ranking(BaseModel):
+    id: str
+    items: list[Name]
+    scores: list[float]
+    probabilities: list[float]
+    version: int
+    time: float
+
+
+def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
+    """The routes never wait for the network, and so run on the event loop itself."""
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(OSError), site:
+            pass  # what is not delivered stays in the folder
+
+    async def has_key(
+        given: Annotated[
+            HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
+        ],
+    ) -> None:
+        if not (key and given and secrets.compare_digest(given.credentials.encode(), key.encode())):
+            raise HTTPException(401, "the key is wrong", {"WWW-Authenticate": "Bearer"})
+
+    async def is_local(request: Request) -> None:
+        """Or a web page could reach it through a name of its own that points here."""
+        if not wire.is_loopback(request.url.hostname or ""):
+            raise HTTPException(403, f"with no {KEY}, the host must be localhost or 127.0.0.1")
+
+    app = FastAPI(title="fedgym site", version=__version__, lifespan=lifespan)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY)
+    guarded = [Depends(has_key if key else is_local)]
+
+    @app.post("/decide", dependencies=guarded, response_model=Decision)
+    async def decide(body: Decide) -> JSONResponse:
+        """Choose one action."""
+        with _refusing("context"):
+            return JSONResponse(site.decide(body.context)._asdict())
+
+    @app.post("/rank", dependencies=guarded, response_model=Ranking)
+    async def rank(body: Rank) -> JSONResponse:
+        """Choose the k items to show."""
+        with _refusing("context", "items", "k"):
+            return JSONResponse(site.rank(body.context, body.items, body.k)._asdict())
+
+    @app.post("/reward", dependencies=guarded)
+    async def reward(body: Reward) -> dict[str, str]:
+        """Report what was paid. An unknown id gets 404, and a second or late reward 409."""
+        with _refusing("value", "item"):
+            site.reward(body.id, body.value, body.item)
+        return {"status": "ok"}
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        """It is 200 while the site can decide, also if its server is away."""
+        counts = {
+            name: getattr(site, name)
+            for name in ("version", "pending", "unsent", "late", "unknown")
+        }
+        return {"status": "ok", "server": "away" if site.uploader.trouble else "ok", **counts}
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+        """Without the input, which may be large, or no JSON at all."""
+        found = [{name: each[name] for name in ("loc", "msg", "type")} for each in error.errors()]
+        return JSONResponse({"detail": found[:20]}, 422)
+
+    return app
+
+
+@contextlib.contextmanager
+def _refusing(*fields: str) -> Iterator[None]:
+    """An error is about the field that it begins with, or else the first."""
+    try:
+        yield
+    except UnknownDecision as error:
+        raise HTTPException(404, ascii(str(error))[1:-1]) from None
+    except Settled as error:
+        raise HTTPException(409, str(error)) from None
+    except ValueError as error:
+        text = str(error).encode(errors="replace").decode()
+        field = next(
+            (each for each in fields if text.startswith((f"{each} ", f"{each}["))), fields[0]
+        )
+        raise HTTPException(
+            422, [{"loc": ["body", field], "msg": text, "type": "value_error"}]
+        ) from None
+    except OSError as error:
+        raise HTTPException(503, str(error)) from None
+
+
+def worker() -> FastAPI:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    return make_app(_connected(json.loads(os.environ[OPTIONS])), os.environ.get(KEY))
+
+
+def serve(options: Keywords, host: str, port: int, workers: int, tls: Keywords) -> None:
+    os.environ[OPTIONS] = json.dumps(options, default=str)
+    _connected(options).release()  # so that a mistake is said once, and plainly
+    settings = uvicorn.Config(
+        f"{__name__}:worker", factory=True, workers=workers, log_level="warning",
+        timeout_worker_healthcheck=60, **tls,
+    )  # fmt: skip
+    with listening(host, port, secure=any(tls.values())) as listener:
+        if workers == 1:
+            uvicorn.Server(settings).run([listener])
+        else:
+            Multiprocess(settings, sockets=[listener]).run()
+
+
+def _connected(options: Keywords) -> RemoteAgent:
+    if not (token := os.environ.get(TOKEN)):
+        raise ValueError(f"set {TOKEN} to the token that `fedgym token add` printed")
+    return connect(token=token, background=True, **options)
