@@ -260,8 +260,8 @@ def test_sums_of_rankings_and_text_give_no_row_and_no_rare_word_away(deployment)
 )
 def test_a_schema_may_grow_under_running_and_resting_sites(deployment, tmp_path, share, functions):
     more, probe = f'functions = "{functions}"', {"age": 40, "plan": "gold"}
-    running = serve(deployment, share=share, more=more).connect("north")
-    with deployment.connect("south", state=tmp_path / "south") as resting:
+    running = serve(deployment, share=share, more=more).connect("north", expire_after=999)
+    with deployment.connect("south", state=tmp_path / "south", expire_after=999) as resting:
         treat(resting, visitors(150, 1))
         waiting = resting.decide(probe)
     treat(running, visitors(150))
@@ -282,7 +282,9 @@ def test_a_schema_may_grow_under_running_and_resting_sites(deployment, tmp_path,
         *(pytest.approx(before.scores[a], abs=0.02) for a in "AB"),
     )
     running.reward(before.id, 1)
-    with connect(deployment.url, deployment.token, state=tmp_path / "south") as resting:
+    with connect(
+        deployment.url, deployment.token, state=tmp_path / "south", expire_after=999
+    ) as resting:
         resting.reward(waiting.id, 1)
         assert resting.log().to_frame()["action"].iloc[-1] == waiting.label
         stayed = resting.close() + running.close()

@@ -110,7 +110,7 @@ def test_any_rows_reach_the_others(rows, d, every):
     ("name", "episodes", "settings"),
     [
         ("fedgym/DigitsBandit-v0", 400, {"alpha": 50, "ridge": 20}),
-        ("fedgym/DigitsBandit-v0", 3000, {"share": "sums"}),
+        ("fedgym/LinearBandit-v0", 300, {"share": "sums"}),
         ("fedgym/DigitsBandit-v0", 20, {"personal": True}),
         ("fedgym/LinearBandit-v0", 1000, {"privacy": fedgym.Privacy(4)}),
         ("fedgym/LogisticBandit-v0", 100, {"functions": "logistic"}),

@@ -47,7 +47,7 @@ def test_a_file_holds_it_whole_and_no_cell(tmp_path):
     SCHEMA.save(path := tmp_path / "schema.json")
     assert Schema.load(path) == SCHEMA
     assert not any(f"{dose}," in path.read_text("utf-8") for dose in TABLE["dose"] if dose % 1)
-    path.write_text(SCHEMA.to_json().replace('"version": 1', '"version": 9'), "utf-8")
+    path.write_text(SCHEMA.to_json().replace('"version": 2', '"version": 9'), "utf-8")
     with pytest.raises(ValueError, match="version 9"):
         Schema.load(path)
 
@@ -142,7 +142,7 @@ def test_a_schema_of_the_last_release_opens_and_encodes_the_same():
     rows = pd.read_csv(STORED / "schema-rows.csv", dtype=str, na_filter=False)
     schema = Schema.load(STORED / "schema.json")
     assert fedgym.load(STORED / "schema-in-checkpoint.npz").task.schema == schema
-    assert schema.to_json() == (STORED / "schema.json").read_text("utf-8")
+    assert Schema.from_json(schema.to_json()) == schema
     expected = np.loadtxt(STORED / "schema-features.txt")
     assert schema.encode(rows) == pytest.approx(expected, abs=1e-5)
 

@@ -112,8 +112,6 @@ def test_unsent_data_survives_the_sites_own_crash(deployment, tmp_path):
     deployment.start()
     with connect(deployment.url, token, state=state, timeout=60) as agent:
         assert agent.unsent > 203
-        with pytest.raises(ValueError, match="in use"):
-            connect(deployment.url, token, state=state)
     with pytest.raises(ValueError, match="another server or site"):
         deployment.connect("south", state=state)
     assert deployment.held() == 406

@@ -83,7 +83,7 @@ def test_what_version_2_stored(tmp_path):
         assert json.loads(journal.read("team")[0]["schema"])["format"] == "fedgym schema"
         assert sum(each.data.n_samples for each in journal.undelivered()) == expected["unsent"]
         decisions = Decisions(journal, Retention(1, time.time))
-        assert decisions.settle(expected["pending"], 1)[1] == expected["action"]
+        assert decisions.answer(expected["pending"], None, 1)[0].action == expected["action"]
 
 
 def test_uploads_of_version_1_have_no_time_to_go_by(tmp_path, capsys):

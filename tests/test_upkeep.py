@@ -31,7 +31,7 @@ functions = "{}"
 [task]
 n_actions = 2
 n_features = 3"""
-MARK = 123456.789012  # a reward that can be found in a file
+MARK = 12.3456789012  # a reward that can be found in a file
 
 
 def upload(server, site, name, scale=1.0):

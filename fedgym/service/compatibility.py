@@ -86,20 +86,19 @@ def join(
     with journal.writing():
         if (known["id"], known["site"]) != (about["id"], about["site"]):
             _adopt(known, about, journal, adopt)
-        if (
-            not journal.read("team")
-            or known["id"] != about["id"]
-            or _settings(known) != _settings(about)
-        ):
-            # A schema that has grown is taken up once the journal is in its terms.
-            journal.replace(
-                team=[
-                    about
-                    if known["schema"] == about["schema"] or known["id"] != about["id"]
-                    else known
-                ]
-            )
+        if known["id"] == about["id"] and _has_grown(known, about):
+            about = about | {name: known[name] for name in ("schema", "task", "functions")}
+        if not journal.read("team") or _settings(known) != _settings(about):
+            journal.replace(team=[about])
     return team
+
+
+def _has_grown(known: Description, about: Description) -> bool:
+    """Such a schema is taken up only once the journal is in its terms: see `Replica.grow`."""
+    old, new = task_of(known).schema, task_of(about).schema
+    return bool(
+        old and new and (old.columns, old.label, old.items) != (new.columns, new.label, new.items)
+    )
 
 
 def _settings(about: Description) -> bytes:

@@ -9,13 +9,11 @@ import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
 from fedgym.agents.served import Payload
 from fedgym.core.types import Tree
 from fedgym.federation.seams import Upload
 from fedgym.service import wire
-from fedgym.service.storage import open_database, transaction
+from fedgym.service.storage import Mutex, open_database, transaction
 from fedgym.storage.migrations import databases as migrations
 
 DATA = "kind IN ('step', 'correction', 'log')"
@@ -32,11 +30,12 @@ class Journal:
 
     def __init__(self, folder: Path | None) -> None:
         self.folder, self.writer, self.last_read = folder, secrets.randbits(62), 0
-        if folder:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = folder and FileLock(
-            folder / "write.lock", thread_local=False, poll_interval=0.0005
-        )
+        if folder and folder.resolve() in _inherited:
+            raise RuntimeError(
+                f"{folder} was open when this process was forked, and SQLite cannot lock it here: "
+                "connect only after the fork, or close the parent's agent before it"
+            )
+        self._lock = folder and Mutex(folder / "write.lock")
         with self.locked():
             self.connection = open_database(folder and folder / "site.sqlite", migrations.SITE)
         self.execute = self.connection.execute
@@ -45,6 +44,10 @@ class Journal:
     def close(self) -> None:
         with contextlib.suppress(OSError), self.locked():  # the last to close checkpoints
             self.connection.close()
+        if self._lock:
+            self._lock.close()
+            self._lock = None
+        _open.discard(self)
 
     def read(self, kind: str) -> list[Tree]:
         query = "SELECT content FROM entries WHERE kind = ? AND upload IS NULL ORDER BY number"
@@ -92,7 +95,7 @@ class Journal:
         return [Upload(**wire.unpack(content)) for name, content in rows if name not in but]
 
     def locked(self) -> contextlib.AbstractContextManager[object]:
-        """No other process writes meanwhile. See `Database.lock` for why SQLite's is not enough."""
+        """No other process writes or checkpoints meanwhile. See `Database.lock` for why."""
         return self._lock or contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -107,12 +110,14 @@ class Journal:
 
 
 _open: weakref.WeakSet[Journal] = weakref.WeakSet()
+_inherited: set[Path] = set()
 
 
 def _never_close_in_child() -> None:
     """A child that closed its copy, as on exit, would delete the parent's write-ahead log."""
     for journal in _open:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(journal.connection))
+        _inherited.update([journal.folder.resolve()] if journal.folder else [])
 
 
 if hasattr(os, "register_at_fork"):

@@ -132,9 +132,12 @@ class Replica(Client):
         journal = self.journal
         with journal.locked():
             self.catch_up()
-            if about["schema"] == self.about["schema"]:
-                return
+            # Nothing else is taken up, since `connect` has checked what the site agreed to.
+            about = self.about | {name: about[name] for name in ("schema", "task", "functions")}
             new = build(about)
+            if _columns(new) == _columns(self.team):
+                self.about = about
+                return
             translation = new.translation_from(self.team)
             with journal.writing():
                 query = f"SELECT number, kind, content FROM entries WHERE {DATA} OR kind = 'unsent'"
@@ -176,6 +179,11 @@ class Replica(Client):
                 entry = wire.unpack(content)
                 self.take(kind, moment, _steps(entry) if kind == "log" else entry)
         self.learner.step, self.in_episode = own
+
+
+def _columns(team: ServedTeam) -> object:
+    schema = team.task.schema
+    return schema and (schema.columns, schema.label, schema.items)
 
 
 def _steps(entry: Tree) -> Tree:

@@ -1,6 +1,7 @@
 """Opening a SQLite file of ours, and writing to it."""
 
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,6 +57,42 @@ def transaction(connection: sqlite3.Connection, place: Path | None) -> Iterator[
             yield
     except sqlite3.OperationalError as error:
         raise OSError(f"cannot write to {place}: {error}") from error
+
+
+class Mutex:
+    """A lock between processes that ends with its holder, who may take it again.
+
+    It is SQLite's lock on an empty file, which takes a tenth of the time of a `FileLock`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            file = sqlite3.connect(path, timeout=0, check_same_thread=False, isolation_level=None)
+        except sqlite3.Error as error:
+            raise OSError(f"cannot write to {path.parent}: {error}") from error
+        self.path, self.execute, self.close, self.depth = path, file.execute, file.close, 0
+        self._until_free("PRAGMA journal_mode = MEMORY")
+
+    def __enter__(self) -> None:
+        if not self.depth:
+            self._until_free("BEGIN EXCLUSIVE")
+        self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
+        if not self.depth:
+            self.execute("ROLLBACK")
+
+    def _until_free(self, statement: str) -> None:
+        """SQLite's own waiting sleeps for up to 0.1 s at a time."""
+        while True:
+            try:
+                return self.execute(statement).close()
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise OSError(f"cannot write to {self.path.parent}: {error}") from error
+            time.sleep(0.0005)
 
 
 def _version(connection: sqlite3.Connection) -> int:

@@ -1,9 +1,11 @@
 """`fedgym site`: a site's decisions as JSON, for a program in any language."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
+import re
 import secrets
 import warnings
 from collections.abc import AsyncIterator, Iterator
@@ -89,7 +91,7 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
 
     async def is_local(request: Request) -> None:
         """Or a web page could reach it through a name of its own that points here."""
-        if not wire.is_loopback(request.url.hostname or ""):
+        if not _is_local(request.headers.get("host", "")):
             raise HTTPException(403, f"with no {KEY}, the host must be localhost or 127.0.0.1")
 
     app = FastAPI(title="fedgym site", version=__version__, lifespan=lifespan)
@@ -131,6 +133,11 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
         return JSONResponse({"detail": found[:20]}, 422)
 
     return app
+
+
+@functools.lru_cache(16)
+def _is_local(host: str) -> bool:
+    return wire.is_loopback(re.sub(r":\d+$", "", host).strip("[]"))
 
 
 @contextlib.contextmanager

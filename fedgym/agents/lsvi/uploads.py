@@ -39,9 +39,8 @@ class StatisticsRules(UploadRules[Statistics]):
         if limits := features.task.reward_limits:
             name = "each reward, by the reward_limits,"
             check_array(name, data.reward_range, (2,), np.float64, *limits)
-        if (data.count % 1).any() or not (
-            data.count.size and isinstance(data, Sums) <= data.count.sum() <= MAX_COUNT
-        ):
+        least = 0 if data.count.size and data.corrects is True else 1
+        if (data.count % 1).any() or not least <= data.count.sum() <= MAX_COUNT:
             raise ValueError(f"count must be whole numbers that sum to between 1 and {MAX_COUNT:,}")
 
     def pieces(self, data: Statistics, limit: int) -> Iterator[Statistics]:

@@ -83,6 +83,11 @@ class Numbers:
             scores = (read(cells, self.style) - self.mean) / self.sd
             features[:, 0] = np.where(np.isfinite(scores), scores.clip(-self.limit, self.limit), 0)
 
+    def misses(self, cell: object) -> bool:
+        """Whether it is a number that will be clipped."""
+        reach = self.limit * self.sd * (1 + 1e-9)
+        return isinstance(cell, int | float) and bool(0 < reach < abs(cell - self.mean))
+
     def cells(self, features: Array) -> Array:
         """What `write` was given, with the mean for an empty cell and the limit for a wild one."""
         numbers = self.mean + self.sd * features[:, 0].astype(float)

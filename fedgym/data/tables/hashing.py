@@ -46,12 +46,11 @@ class Hashed:
         return replace(parts[0], count=sum(part.count for part in parts))
 
     def terms(self, cell: object) -> Terms:
-        text = " ".join(map(spelt, cell)) if isinstance(cell, list | tuple) else spelt(cell)
-        if len(text) > MAX_LENGTH:
+        if type(cell) is not str:
+            cell = " ".join(map(spelt, cell)) if isinstance(cell, list | tuple) else spelt(cell)
+        if len(cell) > MAX_LENGTH:
             raise ValueError(f"column {self.name!r} has a cell of over {MAX_LENGTH:,} characters")
-        return (_terms if len(text) < 200 else _terms.__wrapped__)(
-            self.name, text, self.kind == "text"
-        )
+        return (_short_terms if len(cell) < 200 else _terms)(self.name, cell, self.kind == "text")
 
     def write(self, cells: Cells, features: Array, private: bool) -> None:
         for row, cell in enumerate(cells.tolist()):
@@ -89,7 +88,13 @@ def buckets(keys: Array, width: int, hashes: int) -> tuple[Array, Array]:
     return places, (2.0 * (mixed & 1) - 1) / math.sqrt(hashes)
 
 
-@functools.lru_cache(2**16)
 def _terms(name: str, text: str, in_words: bool) -> Terms:
-    words = sorted(set(WORD.findall(text.casefold()))) if in_words else [fold(text)] * bool(text)
+    words = (
+        sorted(set(WORD.findall(text.casefold())))
+        if in_words
+        else [fold(text)] * bool(text.strip())
+    )
     return tuple(key_of(fold(name), word) for word in words), 1 / math.sqrt(len(words) or 1)
+
+
+_short_terms = functools.lru_cache(2**16)(_terms)

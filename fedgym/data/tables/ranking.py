@@ -9,6 +9,7 @@ import itertools
 import json
 import secrets
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ class Request(NamedTuple):
 
     context: dict[str, list[Unchecked]]
     items: dict[str, list[Unchecked]]
+    names: list[str]  # the items' ids, as text
 
     @classmethod
     def of(
@@ -53,26 +55,18 @@ class Request(NamedTuple):
         if not (isinstance(items, list | tuple) and 1 <= len(items) <= MAX_ITEMS):
             found = len(items) if isinstance(items, list | tuple) else type(items).__name__
             raise ValueError(f"items must be a list of 1 to {MAX_ITEMS:,} dicts, got {found}")
-        request = cls(
-            _cells("context", [context], names, optional),
-            _cells("items", items, ["id", *of_items], optional),
-        )
-        ids = request.ids
-        if not all(
-            isinstance(each, str | int | float | np.integer) and spelt(each) for each in ids
-        ):
+        own = _cells("context", [context], names, optional)
+        cells = _cells("items", items, ["id", *of_items], optional)
+        kinds, ids = set(map(type, cells["id"])), list(map(name_of, cells["id"]))
+        if not all(issubclass(each, str | Real) for each in kinds) or {"", "nan"} & set(ids):
             raise ValueError("items must each have an id that is a text or a number")
-        if len(set(request.names)) < len(ids):
+        if len(set(ids)) < len(ids):
             raise ValueError("items must all have different ids")
-        return request
+        return cls(own, cells, ids)
 
     @property
     def ids(self) -> list[Unchecked]:
         return self.items["id"]
-
-    @property
-    def names(self) -> list[str]:
-        return list(map(name_of, self.ids))
 
     def cells(self, places: Sequence[int]) -> dict[str, object]:
         """As a row of a log, with these of its items in JSON."""
@@ -96,7 +90,7 @@ def arms(
     """The features [n, WIDTH] of all candidates."""
     n = len(request.ids)
     context = _terms("context", columns, request.context, private)
-    items, ids = _terms("items", of_items, request.items, private), _of(ID, request.ids, private)
+    items, ids = _terms("items", of_items, request.items, private), _of(ID, request.names, private)
     keys = np.append(context.keys, np.uint64(1)) * MIXERS[0]
     if len(keys) * (len(items.keys) + n) > MAX_PRODUCTS:
         raise ValueError(f"items and context have over {MAX_PRODUCTS:,} pairs of words: send fewer")
@@ -151,7 +145,7 @@ def _terms(
     return Sparse(*map(np.concatenate, zip(none, *parts, strict=True)))
 
 
-def _of(column: Column, cells: list[object], private: bool) -> Sparse:
+def _of(column: Column, cells: Sequence[object], private: bool) -> Sparse:
     if isinstance(column, Numbers):
         scores = np.zeros((len(cells), 1))
         column.write(np.fromiter(cells, object, len(cells)), scores, private)

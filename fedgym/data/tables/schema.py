@@ -294,14 +294,7 @@ class Schema:
         """The columns in which it has a number beyond the range."""
         cells = request.context | request.items
         numbers = (c for c in (*self.columns, *(self.items or ())) if isinstance(c, Numbers))
-        return [
-            c.name
-            for c in numbers
-            if any(
-                isinstance(v, int | float) and abs(v - c.mean) > c.limit * c.sd * (1 + 1e-9)
-                for v in cells[c.name]
-            )
-        ]
+        return [each.name for each in numbers if any(map(each.misses, cells[each.name]))]
 
     def noted(self, row: object, x: Array) -> tuple[dict[str, object], list[str]]:
         """Of a raw row with the features x: its hashed cells, and the columns that it is beyond."""
@@ -316,11 +309,9 @@ class Schema:
             if isinstance(column, Hashed):
                 hashed[column.name] = ranking.plain(cell)
             elif isinstance(column, Categories):
-                unknown += [column.name] * (not own.any() and bool(spelt(cell)))
-            elif isinstance(cell, int | float) and column.sd:
-                unknown += [column.name] * (
-                    abs(cell - column.mean) > column.limit * column.sd * (1 + 1e-9)
-                )
+                unknown += [column.name] if spelt(cell) and not own.any() else []
+            elif column.misses(cell):
+                unknown.append(column.name)
         return hashed, unknown
 
     def following(self, old: "Schema") -> "Schema | None":

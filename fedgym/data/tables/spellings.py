@@ -48,8 +48,14 @@ DATE = re.compile(
 
 def spelt(cell: object) -> str:
     """A cell as text. A column of whole numbers turns to floats as soon as one cell is empty."""
-    empty = not isinstance(cell, str | int) and pd.isna(cell) is True
+    if type(cell) is str:
+        return " ".join(cell.split())
+    empty = not isinstance(cell, int) and pd.isna(cell) is True
     return "" if empty else " ".join(name_of(cell).split())
+
+
+def _has_text(cells: Cells) -> bool:
+    return not set(map(type, cells.tolist())) <= {int, float}
 
 
 class Spelling(NamedTuple):
@@ -89,8 +95,8 @@ class Spelling(NamedTuple):
     def checked(self, name: str, cells: Cells, style: str | None) -> Array:
         """As `read`, but a cell that is unreadable, or that its column belies, is an error."""
         plain = self._plain(cells, style)
-        if plain is not None and not all(
-            GROUPED.fullmatch(str(c).strip()) for c in cells[plain > 0]
+        if plain is not None and not (
+            _has_text(cells) and all(GROUPED.fullmatch(str(c).strip()) for c in cells[plain > 0])
         ):
             return plain
         values = self.read(cells, style)
@@ -114,9 +120,8 @@ class Spelling(NamedTuple):
         with suppress(TypeError, ValueError, OverflowError):
             if self is NUMBERS and style is None and cells.dtype.kind == "O":
                 values = np.array(cells, float)
-                if not (abs(values) > LARGEST).any() and "_" not in "".join(
-                    map(str, cells.tolist())
-                ):
+                has_underscore = _has_text(cells) and "_" in "".join(map(str, cells.tolist()))
+                if not ((abs(values) > LARGEST).any() or has_underscore):
                     return values
         return None
 
