@@ -173,6 +173,19 @@ def test_a_site_that_reports_only_clicks_learns_and_a_late_click_corrects(deploy
 
 
 @slow
+def test_under_privacy_a_click_is_learnt_no_sooner_than_a_default(deployment):
+    serve(deployment, share="sums", more="reward_limits = [0, 1]\nprivacy.epsilon = 1")
+    site = deployment.connect("north", expire_after=3, default_reward=0)
+    clicked, _ = map(site.decide, visitors(2))
+    site.reward(clicked.id, 1)
+    with pytest.raises(ValueError, match="already has"):
+        site.reward(clicked.id, 1)
+    assert site.unsent == 0
+    wait_for(lambda: site.unsent == 2)
+    assert site.learner.unsent.peek().reward.tolist() == [1, 0]
+
+
+@slow
 def test_a_site_whose_rewards_vary_is_left_as_it_is(deployment):
     with serve(deployment).connect("north") as site:
         for reward, row in zip([0] + [1] * 30, visitors(31), strict=True):

@@ -88,8 +88,11 @@ def connect(
             limits = team.reward_limits or (-checks.LARGEST, checks.LARGEST)
             default_reward = checks.number("default_reward", default_reward, *limits, ends="[]")
         limits = team.reward_limits or (0, 0)
-        guesses = guesses and not team.promise.privacy and limits[0] <= 0
-        retention = Retention(lifetime, connection.server_time, default_reward, guesses, kept)
+        private = bool(team.promise.privacy)
+        guesses = guesses and not private and limits[0] <= 0
+        retention = Retention(
+            lifetime, connection.server_time, default_reward, guesses, kept, private
+        )
         agent = RemoteAgent(
             team, about, connection, journal, retention, seed, index, background, refresh
         )

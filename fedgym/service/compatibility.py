@@ -27,8 +27,11 @@ def team_in(database: Database, config: Config) -> tuple[ServedTeam, str]:
             database.set_facts(team=wire.pack_quickly(first))
         return team, name
     first = wire.unpack(stored)
-    old = task_of(first).schema
-    grown = old and config.task.schema and config.task.schema.following(old)
+    old, grown = task_of(first).schema, None
+    if old and config.task.schema:
+        from fedgym.data.tables import growth  # which loads pandas
+
+        grown = growth.grown(old, config.task.schema)
     if old and grown:  # which is checked as if it had not, and then taken up
         config = config._replace(
             task=dataclasses.replace(old.task, reward_limits=config.task.reward_limits)

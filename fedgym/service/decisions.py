@@ -106,6 +106,7 @@ class Retention(NamedTuple):
         default: What a decision that waits in vain has paid, if that is stated.
         guesses: Whether an unanswered one may be taken to have paid 0.
         keep: How long a decision stays in the log, if that is longer.
+        private: If so, a reward is learnt only when its default would be, or its time would tell.
     """
 
     seconds: float
@@ -113,6 +114,7 @@ class Retention(NamedTuple):
     default: float | None = None
     guesses: bool = False
     keep: float = 0.0
+    private: bool = False
 
     @property
     def expiry(self) -> float:
@@ -139,15 +141,15 @@ class Decisions:
         query = f"SELECT count(DISTINCT id) FROM decisions WHERE state <= {GUESSED} AND expires > ?"
         return self.execute(query, (time.time(),)).fetchone()[0]
 
-    def add(self, shown: Sequence[Shown], moment: float) -> str:
-        key, (seconds, _, default, _, keep) = uuid.uuid4().hex, self.retention
+    def add(self, shown: Sequence[Shown], version: int, moment: float) -> str:
+        key, (seconds, _, default, _, keep, _) = uuid.uuid4().hex, self.retention
         times = moment, (expires := self.retention.expiry), expires + max(keep - seconds, 0)
         for item, x, action, probability, legal, details in shown:
             row = key, item, *times, default, *_packed(x), action, probability, legal.tobytes()
             self.execute(
                 "INSERT INTO decisions (id, item, time, expires, kept, fallback, x, places, action,"
                 " probability, legal, details) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (*row, msgspec.msgpack.encode(details)),
+                (*row, msgspec.msgpack.encode(details | {"version": version})),
             )
         return key
 
@@ -163,12 +165,16 @@ class Decisions:
             shown = f"one of {list(rows)}" if any(rows) else "left out for a decision"
             raise ValueError(f"item must be {shown}, got {item!r}")
         number, state, earlier, expires, default = rows[name]
-        if state == ANSWERED:
+        if state == ANSWERED or (state == WAITING and earlier is not None):
             raise Settled(f"decision {key} already has its reward, {earlier:g}")
         if state == DEFAULTED or (expires <= time.time() and default is not None):
             raise TooLate(f"decision {key} has expired, and counts as its default of {default:g}")
         if expires <= time.time():
             raise UnknownDecision(self._unknown(key))
+        if self.retention.private and default is not None:
+            query = "UPDATE decisions SET reward = ?, fallback = ? WHERE rowid = ?"
+            self.execute(query, (reward, reward, number))
+            return []
         outcomes = self._settle("rowid = ?", [number], ANSWERED, reward)
         self._note_answer(reward, number)
         if state == GUESSED:

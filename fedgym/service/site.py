@@ -11,7 +11,7 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.util import Finalize
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,13 +23,14 @@ from fedgym.core.files import PathLike
 from fedgym.core.observations import Encoder
 from fedgym.core.randomness import resolve_seed
 from fedgym.core.task import Task
-from fedgym.core.types import Action, Array, Observation
+from fedgym.core.types import Action, Array, Observation, Unchecked
 from fedgym.data.learnt import LearntRows
 from fedgym.federation.privacy import warn_of_waiting
 from fedgym.federation.seams import Step
 from fedgym.federation.traffic import Traffic
+from fedgym.service.choosing import Choice, one_action, top_items
 from fedgym.service.connection import Connection
-from fedgym.service.decisions import Decision, Decisions, Name, Ranking, Retention, Shown, TooLate
+from fedgym.service.decisions import Decision, Decisions, Name, Ranking, Retention, TooLate
 from fedgym.service.description import Description
 from fedgym.service.journal import Journal
 from fedgym.service.link import HttpLink
@@ -43,7 +44,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("fedgym.site")
 
 
-SCORE = "score: "
 TICK = 0.02  # seconds, at least, between two looks for unanswered decisions
 
 
@@ -160,15 +160,7 @@ class RemoteAgent(Agent):
             batch, x, legal = self._read_batch(row, action_mask)
             if len(x) != 1:
                 raise ValueError(f"decide takes one row, got a batch of shape {batch}")
-            (place,), (chance,), values = self.learner.choose(x[0], legal, 1)
-            first = self.encoder.first_action
-            labels = schema.labels if schema else range(first, first + len(values))
-            scores = dict(zip(labels, values.tolist(), strict=True))
-            cells, unknown = schema.noted(row, x[0]) if schema else ({}, [])
-            details = {"scores": {f"{SCORE}{k}": v for k, v in scores.items()}, "cells": cells}
-            allowed = np.ones(len(values), bool) if legal is None else legal[0]
-            key, *stamp = self._keep([Shown("", x[0], place, chance, allowed, details)], unknown)
-            return Decision(key, place + first, labels[place], chance, scores, *stamp)
+            return Decision(*self._kept(one_action(self.learner, self.encoder, row, x[0], legal)))
 
     def rank(
         self, row: Mapping[str, object], items: Sequence[Mapping[str, object]], k: int = 1
@@ -181,27 +173,7 @@ class RemoteAgent(Agent):
             k: How many to show. If there are fewer, all are shown.
         """
         with self._deciding():
-            if not ((schema := self.task.schema) and schema.items is not None):
-                raise ValueError("rank needs a server whose schema has items: use decide")
-            from fedgym.data.tables.ranking import tag  # which loads pandas
-
-            request, k = schema.request(row, items), checks.integer("k", k)
-            x = schema.arms(request, self.encoder.private)
-            places, chances, values = self.learner.choose(x.ravel(), None, min(k, len(x)))
-            tag(x, 0)
-            picks = sorted(zip(places, chances, strict=True), key=lambda pick: -values[pick[0]])
-            shown = []
-            for place, chance in picks:  # `evaluate` needs all candidates, and works only for k = 1
-                cells = request.cells(range(len(x)) if k == 1 else [place])
-                details = {"scores": {"score": values.item(place)}, "cells": cells, "k": k}
-                shown.append(
-                    Shown(request.names[place], x[place], 0, chance, np.ones(1, bool), details)
-                )
-            key, *stamp = self._keep(shown, schema.unknown_in(request))
-            places, chances = map(list, zip(*picks, strict=True))
-            return Ranking(
-                key, [request.ids[at] for at in places], values[places].tolist(), chances, *stamp
-            )
+            return Ranking(*self._kept(top_items(self.learner, self.encoder, row, items, k)))
 
     def reward(self, decision_id: str, reward: float, item: Name | None = None) -> None:
         """Learn how a decision turned out. A second reward for it, or a late one, is refused.
@@ -316,15 +288,13 @@ class RemoteAgent(Agent):
                 self._sweep()
             yield
 
-    def _keep(self, shown: list[Shown], unknown: list[str]) -> tuple[str, Any, Any]:
-        """A decision's id, model version and time. It is not worth a wait for the disk."""
+    def _kept(self, choice: Choice) -> tuple[Unchecked, ...]:
+        """Its fields, with its id, model version and time. It is not worth a wait for the disk."""
         version, now = self.version, time.time()
         with self.journal.writing(survives_power_cut=False):
-            for each in shown:
-                each.details["version"] = version
-            for column in unknown:
+            for column in choice.unknown:
                 self.journal.count(column)
-            return self.decisions.add(shown, now), version, now
+            return self.decisions.add(choice.shown, version, now), *choice.fields, version, now
 
     def _sweep(self, talk: bool = True) -> None:
         self._next_sweep = time.monotonic() + TICK

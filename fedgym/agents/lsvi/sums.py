@@ -111,9 +111,7 @@ class Batches(Mechanism):
             if not exposed.any():
                 x = _without_rare(self.features.of(sent, self.units), of_row, people)
                 exposed = _leverages(np.column_stack([x, own.reward])) > MOST_LEVERAGE
-                exposed |= (
-                    _leverages(x) * (1 if hashed else (copies / people)[of_row]) > MOST_LEVERAGE
-                )
+                exposed |= ((_leverages(x, of_row) > MOST_LEVERAGE) & (people == 1))[of_row]
                 exposed |= ~self._tame(own)
             if not exposed.any():
                 return places, sent, x
@@ -141,11 +139,15 @@ def _without_rare(columns: Array, groups: Array, people: Array) -> Array:
     return np.where(people @ differs < CROWD, usual, columns)
 
 
-def _leverages(x: Array) -> Array:
-    """How much of each row no other row has, from 0 to 1."""
-    x = x[:, x.any(axis=0)]
-    x = x / np.linalg.norm(x, axis=0)
-    return Ellipsoid.of(x.T @ x, 1e-5)(x) ** 2 if x.size else np.zeros(len(x))
+def _leverages(x: Array, groups: Array | None = None) -> Array:
+    """How nearly some mix of the columns is 1 in a row, or a group of rows, and 0 in all others."""
+    x = np.column_stack([x[:, x.any(axis=0)], np.ones(len(x))])
+    x /= np.linalg.norm(x, axis=0)
+    width = Ellipsoid.of(x.T @ x, 1e-5)
+    if groups is None:
+        return width(x) ** 2
+    order = np.argsort(groups)
+    return width(np.add.reduceat(x[order], run_starts(groups[order]))) ** 2 / np.bincount(groups)
 
 
 class OwnServer(LSVIServer):

@@ -16,9 +16,11 @@ class StatisticsTranslation(Translation):
     """New inputs are 0 in old rows, which is an empty cell. So old features keep their values."""
 
     def __init__(self, old: FeatureMap, new: FeatureMap) -> None:
+        from fedgym.data.tables import growth  # which loads pandas
+
         assert old.task.schema and new.task.schema
         self.old, self.new = old, new
-        self.places, self.actions = new.task.schema.places_of(old.task.schema)
+        self.places, self.actions = growth.places(old.task.schema, new.task.schema)
         new.functions.follow(old.functions, self.places)
         self.features = self._matched() if new.sums_up else None
 

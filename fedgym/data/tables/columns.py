@@ -83,10 +83,10 @@ class Numbers:
             scores = (read(cells, self.style) - self.mean) / self.sd
             features[:, 0] = np.where(np.isfinite(scores), scores.clip(-self.limit, self.limit), 0)
 
-    def misses(self, cell: object) -> bool:
-        """Whether it is a number that will be clipped."""
+    def misses(self, cells: Sequence[object]) -> bool:
+        """Whether any is a number that will be clipped."""
         reach = self.limit * self.sd * (1 + 1e-9)
-        return isinstance(cell, int | float) and bool(0 < reach < abs(cell - self.mean))
+        return any(0 < reach < abs(c - self.mean) for c in cells if isinstance(c, int | float))
 
     def cells(self, features: Array) -> Array:
         """What `write` was given, with the mean for an empty cell and the limit for a wild one."""
@@ -188,6 +188,10 @@ class Categories:
         """The place of each cell among the values, or −1."""
         place = cache(lambda text: self._places.get(self._key(text), -1))
         return np.array([place(spelt(cell)) for cell in cells.tolist()], np.int64)
+
+    def misses(self, cells: Sequence[object]) -> bool:
+        """Whether any is filled, and none of its values."""
+        return any(text and self._key(text) not in self._places for text in map(spelt, cells))
 
     def places_of(self, other: "Categories") -> Array:
         """Where each of its values is among these, or −1."""

@@ -1,8 +1,7 @@
-"""A schema's columns as a person writes them down, and a schema that follows another."""
+"""A schema's columns as a person writes them down."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 from fedgym.core import checks
 from fedgym.core.types import Unchecked
@@ -49,23 +48,3 @@ def _column(name: str, kind: Unchecked) -> Column:
         f'column {name!r} must be a range such as (18, 90), "category", "text" or a list of '
         f"texts, got {kind!r}"
     )
-
-
-def grown(old: tuple[Column, ...], new: tuple[Column, ...]) -> tuple[Column, ...] | None:
-    """The new columns in the old units; None unless they have all that the old ones had."""
-    known = {fold(column.name): column for column in old}
-    found = []
-    for column in new:
-        before = known.pop(fold(column.name), None)
-        if isinstance(before, Categories) and isinstance(column, Categories):
-            if (column.places_of(before) < 0).any():
-                return None
-        elif before:
-            is_restated = (
-                before.count == column.count and replace(before, name=column.name) != column
-            )
-            if (before.kind, before.width) != (column.kind, column.width) or is_restated:
-                return None
-            column = replace(before, name=column.name)
-        found.append(column)
-    return None if known else tuple(found)

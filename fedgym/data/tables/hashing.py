@@ -58,6 +58,9 @@ class Hashed:
             places, signs = buckets(np.array(keys, np.uint64), self.width, self.hashes)
             np.add.at(features[row], places, signs * value)
 
+    def misses(self, cells: Sequence[object]) -> bool:
+        return False
+
     def cells(self, features: Array) -> Array:
         raise ValueError(f"column {self.name!r} is hashed, so its values cannot be read back")
 

@@ -1,7 +1,7 @@
 """Raw rows, in the forms that programs hold them."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,12 @@ from fedgym.data.tables.reading import fold
 from fedgym.data.tables.spellings import Cells
 
 Rows: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, object] | list[Mapping[str, object]]
+
+
+def is_raw(given: object) -> TypeGuard[Rows]:
+    """Else it is encoded already."""
+    listed = isinstance(given, list) and given and isinstance(given[0], Mapping)
+    return bool(listed) or isinstance(given, Mapping | pd.DataFrame | pd.Series)
 
 
 def columns_of(rows: Rows) -> tuple[Mapping[Hashable, object], tuple[int, ...]]:

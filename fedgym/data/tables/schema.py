@@ -1,7 +1,6 @@
 """What a table's columns mean, so that every site reads a raw row alike."""
 
 import dataclasses
-import itertools
 import json
 import math
 import warnings
@@ -25,7 +24,6 @@ from fedgym.data.tables.hashing import Hashed, Text
 from fedgym.data.tables.kinds import is_id, is_prose, kind_of
 from fedgym.data.tables.problems import Findings, Problem, TableError
 from fedgym.data.tables.reading import TableLike, find_column, find_columns, fold, is_blank
-from fedgym.data.tables.spellings import spelt
 
 FORMAT, VERSION = "fedgym schema", 2
 MAX_LABELS = 1000
@@ -290,75 +288,6 @@ class Schema:
         """The features [n, d] of a request's candidates."""
         return ranking.arms(request, self.columns, self.items or (), private)
 
-    def unknown_in(self, request: ranking.Request) -> list[str]:
-        """The columns in which it has a number beyond the range."""
-        cells = request.context | request.items
-        numbers = (c for c in (*self.columns, *(self.items or ())) if isinstance(c, Numbers))
-        return [each.name for each in numbers if any(map(each.misses, cells[each.name]))]
-
-    def noted(self, row: object, x: Array) -> tuple[dict[str, object], list[str]]:
-        """Of a raw row with the features x: its hashed cells, and the columns that it is beyond."""
-        if isinstance(row, np.ndarray | tuple) or (
-            isinstance(row, list) and not isinstance(row[0], Mapping)
-        ):
-            return {}, []
-        hashed, unknown, start = {}, [], 0
-        cells = raw.picked(raw.columns_of(row)[0], self.names, self.added)
-        for column, (cell,) in zip(self.columns, cells, strict=True):
-            own, start = x[start : start + column.width], start + column.width
-            if isinstance(column, Hashed):
-                hashed[column.name] = ranking.plain(cell)
-            elif isinstance(column, Categories):
-                unknown += [column.name] if spelt(cell) and not own.any() else []
-            elif column.misses(cell):
-                unknown.append(column.name)
-        return hashed, unknown
-
-    def following(self, old: "Schema") -> "Schema | None":
-        """This one in the units of `old`, if it only adds columns, categories or actions."""
-        columns, items = (
-            declaring.grown(before or (), now or ())
-            for before, now in ((old.columns, self.columns), (old.items, self.items))
-        )
-        same_kind = (old.items is None) == (self.items is None) and fold(old.label.name) == fold(
-            self.label.name
-        )
-        if (
-            columns is None
-            or items is None
-            or not same_kind
-            or (self.label.places_of(old.label) < 0).any()
-        ):
-            return None
-        known = {fold(column.name) for column in (*old.columns, *(old.items or ()))}
-        added = tuple(c.name for c in (*columns, *items) if fold(c.name) not in known)
-        widths = [sum(c.width for c in (*each.columns, each.label)) for each in (self, old)]
-        if not added and widths[0] == widths[1]:
-            return old if old.input_norm else None  # one that has grown before is in other units
-        return dataclasses.replace(
-            self, columns=columns, items=None if self.items is None else items,
-            added=old.added + added, input_norm=old.task.input_norm,
-        )  # fmt: skip
-
-    def places_of(self, old: "Schema") -> tuple[Array, Array]:
-        """Where the features and the actions of a schema that it has grown from now are."""
-        if self.following(old) is None:
-            raise ValueError(
-                "the server's schema lacks some of what this site's folder was begun with"
-            )
-        if self.items is not None:
-            return np.arange(self.n_features), np.zeros(1, int)
-        starts = itertools.accumulate((column.width for column in self.columns), initial=0)
-        own = {fold(c.name): (c, start) for c, start in zip(self.columns, starts, strict=False)}
-        places = []
-        for before in old.columns:
-            column, start = own[fold(before.name)]
-            if isinstance(column, Categories) and isinstance(before, Categories):
-                places.append(start + column.places_of(before))
-            else:
-                places.append(start + np.arange(before.width))
-        return np.concatenate(places).astype(int), self.label.places_of(old.label)
-
     def encode(self, rows: raw.Rows, private: bool = False) -> Array:
         """Features [n, d] of a DataFrame or a dict of columns, or [d] of a Series or one dict.
 
@@ -406,9 +335,7 @@ class Schema:
 
     def observation(self, given: object, private: bool = False) -> object:
         """What an agent is to make of its input: raw rows are encoded, and arrays already are."""
-        listed = isinstance(given, list) and given and isinstance(given[0], Mapping)
-        is_raw = listed or isinstance(given, Mapping | pd.DataFrame | pd.Series)
-        return self.encode(given, private) if is_raw else given
+        return self.encode(given, private) if raw.is_raw(given) else given
 
     def _check_size(self, n_rows: int) -> None:
         if self.n_features > MAX_FEATURES or self.n_features * n_rows > MAX_CELLS:
