@@ -131,6 +131,18 @@ def test_a_site_that_came_first_with_most_of_the_data_has_one_vote():
     assert accuracy(team[1]) > 0.9 > 0.1 > accuracy(team[0])
 
 
+@pytest.mark.parametrize("bad", [0, 2, 4, None])
+@pytest.mark.parametrize("report", [lambda r: 1 - r, lambda r: 100 * r])
+def test_a_faulty_site_is_found_in_a_log(bad, report):
+    rng, sites = np.random.default_rng(0), np.arange(2000) % 5
+    x, actions = rng.normal(size=(2000, 2)), rng.integers(2, size=2000)
+    rewards = 1.0 * (actions == (x[:, 0] > 0))
+    log = fedgym.Log(x, actions, np.where(sites == bad, report(rewards), rewards), sites=sites)
+    team = Federation(TASK, n_agents=5).fit(log)
+    assert team.set_aside == ([] if bad is None else [bad])
+    assert accuracy(team) > 0.95
+
+
 @slow
 def test_honest_sites_with_other_inputs_and_volumes_stay():
     rng, team = np.random.default_rng(0), Federation(TASK, n_agents=4, seed=0)

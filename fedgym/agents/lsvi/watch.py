@@ -9,11 +9,11 @@ import logging
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
-from fedgym.agents.lsvi.history import Entry, History
+from fedgym.agents.lsvi.history import LEAST_SITES, Entry, History
 from fedgym.agents.lsvi.model import Model
 from fedgym.agents.lsvi.server import LSVIServer
 from fedgym.agents.lsvi.statistics import Statistics
@@ -80,6 +80,7 @@ class WatchfulServer(LSVIServer):
         if not (self.features.bandit and self.history):  # where there is no reward alone to predict
             return super()._add(site, upload)
         history, before, mean = self.history, self._predictor(site), self.data.rewards.mean
+        is_new = site not in history.sent
         tame = history.add(site, upload, self.latest.units, counts=site not in self.stale)
         self.stale = [each for each in self.stale if each != site]
         if history.retracted:  # the predictions so far rested on what was wild
@@ -95,7 +96,13 @@ class WatchfulServer(LSVIServer):
         elif site in history.aside:
             self._take_back_if_it_agrees(site)
         elif history.compares_sites:
-            self._set_aside_if_it_contradicts(site, had_wild=tame is not upload)
+            since = self.onsets.get(site, (0, 0))[1]
+            if (tame is not upload and self._is_wild(site)) or (
+                self._is_suspect(site, since) and self._fails_audit(site, since, self._jury(site))
+            ):
+                self._set_aside(site, since)
+            elif is_new and len(history.sent) <= JURY:
+                self._audit_the_first()
         self.latest = replace(self.latest, noise=self._noise(), era=len(self.changes))
 
     @property
@@ -145,14 +152,22 @@ class WatchfulServer(LSVIServer):
             self.whose, self.data.rewards.n_samples, history.samples,
         )  # fmt: skip
 
-    def _set_aside_if_it_contradicts(self, site: Site, had_wild: bool) -> None:
-        history, since = self.history, self.onsets.get(site, (0, 0))[1]
-        is_wild = had_wild and history.wild().get(site, 0) >= MOST_WILD
-        if is_wild or (self._is_suspect(site, since) and self._fails_audit(site, since)):
-            log.warning("site %r contradicts the others, and is set aside", site)
-            history.keep_only({site: since}, others=True)
-            history.aside = [*history.aside, site]
-            self.learn_again(list(history.admitted()))
+    def _set_aside(self, site: Site, since: int) -> None:
+        log.warning("site %r contradicts the others, and is set aside", site)
+        self.history.keep_only({site: since}, others=True)
+        self.history.aside = [*self.history.aside, site]
+        self.learn_again(list(self.history.admitted()))
+
+    def _is_wild(self, site: Site) -> bool:
+        return self.history.wild().get(site, 0) >= MOST_WILD
+
+    def _audit_the_first(self) -> None:
+        """They may have sent all that they have, such as a log, before any could judge them."""
+        history = self.history
+        for site in list(history.sent)[:LEAST_SITES]:
+            is_due = history.sent[site] >= RECENT and not history.aside
+            if is_due and (self._is_wild(site) or self._fails_audit(site, 0, None)):
+                self._set_aside(site, 0)
 
     def _is_suspect(self, site: Site, since: int) -> bool:
         """Whether its uploads from this number on are worth an audit, which takes two fits."""
@@ -175,17 +190,23 @@ class WatchfulServer(LSVIServer):
         self.audits[site] = history.sent[site] + int(max(2 * STRETCH, own.n * (0.25 + floods)))
         return True
 
-    def _fails_audit(self, site: Site, since: int) -> bool:
-        """The others' model must miss its rewards, and not just for want of its inputs."""
-        rest = LSVIServer(self.features, self.exploration, self.beta)
-        rest.learn_again(list(self.history.admitted(without=site)))
-        others = [each for each in self.series if each != site and each not in self.history.aside]
+    def _fails_audit(self, site: Site, since: int, jury: list[Residuals] | None) -> bool:
+        """The others' model must miss its rewards, and not just for want of its inputs.
+
+        With no `jury`, what is usual is how that model fits the others' own data.
+        """
+        history, rest = self.history, LSVIServer(self.features, self.exploration, self.beta)
+        rest.learn_again(list(history.admitted(without=site)))
+        heard = dict.fromkeys(
+            its for _, its, _ in history.recent if its not in (site, *history.aside)
+        )
+        others = cast(list[Site], list(heard)[-JURY:])
         apart, together = (
-            [self._scored(model, each, since * (each == site)) for each in [site, *others[-JURY:]]]
+            [self._scored(model, each, since * (each == site)) for each in [site, *others]]
             for model in (rest.latest, self.latest)
         )
-        jury = [_latest(self.series[each]) for each in others[-JURY:]]
-        if not self._stands_out(apart[0], jury):
+        jury = jury or [each for each in apart[1:] if each.n >= RECENT]
+        if len(jury) < 2 or not self._stands_out(apart[0], jury):
             return False
         harms = [b.error > HARM * a.error for a, b in zip(apart[1:], together[1:], strict=True)]
         return 2 * sum(map(bool, harms)) > len(harms) or self._stands_out(together[0], jury)
@@ -215,16 +236,13 @@ class WatchfulServer(LSVIServer):
             history.aside = [each for each in history.aside if each != site]
             for of_sites in (self._own, self.series, self.onsets):
                 of_sites.pop(site, None)
-            self.latest = replace(
-                self.latest, since=self.latest.version + 1
-            )  # no update leads to it
+            # No update leads from its own model to this one.
+            self.latest = replace(self.latest, since=self.latest.version + 1)
 
     def _stands_out(self, own: Residuals, jury: list[Residuals], leniency: float = 1.0) -> bool:
         biases, error = _usual(jury)
-        excess, deviation = (
-            own.beyond(biases) / leniency,
-            max(math.sqrt(error), self._least_deviation),
-        )
+        excess = own.beyond(biases) / leniency
+        deviation = max(math.sqrt(error), self._least_deviation)
         return bool(excess > BIAS * deviation and excess**2 * own.n > CLEAR**2 * own.error)
 
     def _scored(self, model: Model, site: Site, since: int) -> Residuals:
