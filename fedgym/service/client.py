@@ -57,8 +57,9 @@ def connect(
             With None, an idle site does not hear of a rollback.
         expire_after: The seconds for which a decision waits for its reward, and an upload is
             kept in case the server loses it; by default a week.
-        default_reward: What a decision has paid if it expires with no reward. With neither this
-            nor `expire_after`, a site that has only reported clicks guesses 0 for the rest.
+        default_reward: What a decision has paid if it expires with no reward. With no
+            `expire_after`, a site that has only reported clicks, or whose default is 0, counts a
+            decision as 0 once it has waited longer than nearly all answered ones.
         keep: The seconds for which a decision stays in `log`, if that is longer than it waits.
             With a `default_reward` it is a week by default.
         adopt: Deliver what `state` holds to this server, though it was kept for another.
@@ -66,7 +67,10 @@ def connect(
         min_batch: Refuse a server whose batches may have fewer rows than this.
         privacy: Refuse a server whose own `privacy` has a larger ε or δ than this.
     """
-    index, guesses = checks.integer("index", index, low=0), expire_after is default_reward is None
+    index, guesses = (
+        checks.integer("index", index, low=0),
+        expire_after is None and not default_reward,
+    )
     lifetime = WEEK if expire_after is None else _seconds("expire_after", expire_after)
     kept = WEEK * (default_reward is not None) if keep is None else _seconds("keep", keep)
     refresh = None if refresh is None else _seconds("refresh", refresh)

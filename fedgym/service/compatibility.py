@@ -166,6 +166,7 @@ def _parts(task: Task, problem: Keywords, private: bool) -> dict[str, object]:
         parts["range of rewards"] = list(task.reward_limits or task.reward_range or ())
     if schema := task.schema:
         parts["schema's columns"] = tuple(column.name for column in schema.columns)
+        parts["schema's items"] = schema.items
         for column in (*schema.columns, schema.label):
             fields = {"kind": column.kind} | dataclasses.asdict(column)
             where = "the label" if column is schema.label else f"column {column.name!r}"

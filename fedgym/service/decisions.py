@@ -141,7 +141,9 @@ class Decisions:
         query = f"SELECT count(DISTINCT id) FROM decisions WHERE state <= {GUESSED} AND expires > ?"
         return self.execute(query, (time.time(),)).fetchone()[0]
 
-    def add(self, shown: Sequence[Shown], version: int, moment: float) -> str:
+    def add(
+        self, shown: Sequence[Shown], unknown: Sequence[str], version: int, moment: float
+    ) -> str:
         key, (seconds, _, default, _, keep, _) = uuid.uuid4().hex, self.retention
         times = moment, (expires := self.retention.expiry), expires + max(keep - seconds, 0)
         for item, x, action, probability, legal, details in shown:
@@ -151,6 +153,8 @@ class Decisions:
                 " probability, legal, details) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (*row, msgspec.msgpack.encode(details | {"version": version})),
             )
+        for column in unknown:
+            self.journal.count(column)
         return key
 
     def answer(self, key: str, item: Name | None, reward: float) -> list[Outcome]:
@@ -219,6 +223,11 @@ class Decisions:
     def erase(self, since: float, until: float) -> None:
         """Their rewards are still accepted, and teach nothing."""
         self.execute("UPDATE decisions SET erased = 1 WHERE time BETWEEN ? AND ?", (since, until))
+        query = f"SELECT min(reward), max(reward) FROM decisions WHERE state = {ANSWERED} AND NOT erased"
+        low, high = self.execute(query).fetchone()
+        self._set_answers(
+            self._answers() | {"value": high, "varied": not (low is None or low == high > 0)}
+        )
 
     def translate(self, inputs: Callable[[Array], Array], actions: Array, n_actions: int) -> None:
         """Into the terms of a schema that has grown, in which the old actions have these places."""
@@ -241,12 +250,11 @@ class Decisions:
         now, server = time.time(), self.retention.server_time()
         expired = min(now, server + CLOCK_SLACK) if server > -math.inf else now
         found = [(f"state = {WAITING} AND fallback NOT NULL AND expires <= ?", expired, DEFAULTED)]
-        delays = self._answers().get("delays", ()) if self.retention.guesses else ()
-        if len(delays) >= LEAST_ANSWERS:
+        answers = self._answers() if self.retention.guesses else {}
+        if self._guesses(answers) and len(delays := answers.get("delays", ())) >= LEAST_ANSWERS:
             patience = sorted(delays)[int(NEARLY_ALL * len(delays))]
-            found += [
-                (f"state = {WAITING} AND fallback IS NULL AND time <= ?", now - patience, GUESSED)
-            ]
+            which = f"state = {WAITING} AND NOT coalesce(fallback, 0) AND time <= ?"
+            found.append((which, now - patience, GUESSED))
         return found
 
     def _settle(
@@ -264,18 +272,28 @@ class Decisions:
         return [Outcome(_unpacked(x, at), *rest) for _, x, at, *rest, erased in rows if not erased]
 
     def _answers(self) -> Keywords:
-        """The one positive value that all reported rewards have had, and their latest delays."""
+        """Whether rewards have `varied` from one positive `value`, and their latest `delays`."""
         found = self.execute("SELECT content FROM answers").fetchone()
-        return msgspec.msgpack.decode(found[0]) if found else {"delays": []}
+        return msgspec.msgpack.decode(found[0]) if found else {"varied": False}
+
+    def _set_answers(self, answers: Keywords) -> None:
+        row = (msgspec.msgpack.encode(answers),)
+        self.execute("REPLACE INTO answers (rowid, content) VALUES (1, ?)", row)
+
+    def _guesses(self, answers: Keywords) -> bool:
+        """A stated default of 0 is no guess at what silence means, only at when it has come."""
+        return not answers.get("varied", True) or self.retention.default == 0
 
     def _note_answer(self, reward: float, number: int) -> None:
-        if not (answers := self._answers()):  # rewards have varied
-            return
-        (moment,) = self.execute("SELECT time FROM decisions WHERE rowid = ?", (number,)).fetchone()
-        delays = [*answers["delays"], time.time() - moment][-MOST_ANSWERS:]
-        same = answers.get("value", reward) == reward > 0
-        content = msgspec.msgpack.encode({"value": reward, "delays": delays} if same else {})
-        self.execute("REPLACE INTO answers (rowid, content) VALUES (1, ?)", (content,))
+        if self._guesses(answers := self._answers()):
+            (moment,) = self.execute(
+                "SELECT time FROM decisions WHERE rowid = ?", (number,)
+            ).fetchone()
+            delays = [*answers.get("delays", ()), time.time() - moment][-MOST_ANSWERS:]
+            varied = (
+                answers.get("varied", True) or not (answers.get("value") or reward) == reward > 0
+            )
+            self._set_answers({"value": reward, "varied": varied, "delays": delays})
 
     def _unknown(self, key: str) -> str:
         return (

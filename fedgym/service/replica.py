@@ -41,6 +41,7 @@ class Replica(Client):
     ) -> None:
         self.journal, self.decisions, self.line = journal, decisions, link
         self.learnt, self.index, self.seed = learnt, index, seed
+        self._saved_ids = learnt.ids
         self.load()
 
     def load(self) -> None:
@@ -77,6 +78,11 @@ class Replica(Client):
         with self.journal.locked():
             self.catch_up()
             super().post()
+
+    def save_learnt(self) -> None:
+        if self.learnt.ids is not self._saved_ids:
+            self.journal.replace(learnt=[state.snapshot(self.learnt)])
+            self._saved_ids = self.learnt.ids
 
     def take(self, kind: str, moment: float, entry: Tree) -> None:
         """Hand the learner one entry of data, without asking the trigger."""
@@ -175,6 +181,7 @@ class Replica(Client):
             if kind in ("unsent", "learnt"):
                 part = self.learnt if kind == "learnt" else self.learner.unsent
                 state.restore(part, self.team.upgraded(wire.unpack(content)))
+                self._saved_ids = self.learnt.ids if kind == "learnt" else self._saved_ids
             elif kind in ("step", "correction", "log"):
                 entry = wire.unpack(content)
                 self.take(kind, moment, _steps(entry) if kind == "log" else entry)

@@ -9,7 +9,7 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.util import Finalize
 from typing import TYPE_CHECKING, Self
 
@@ -36,15 +36,14 @@ from fedgym.service.journal import Journal
 from fedgym.service.link import HttpLink
 from fedgym.service.replica import Replica
 from fedgym.service.uploader import Uploader
-from fedgym.storage import state
 
 if TYPE_CHECKING:
     from fedgym.data.logs.log import Log
 
 log = logging.getLogger("fedgym.site")
 
-
-TICK = 0.02  # seconds, at least, between two looks for unanswered decisions
+LATE = ""  # the name of that count, which no column has
+SWEEP_EVERY = 0.02  # seconds, at least, between two looks for unanswered decisions
 
 
 class RemoteAgent(Agent):
@@ -64,18 +63,14 @@ class RemoteAgent(Agent):
         self.traffic, self.learnt = Traffic(), LearntRows()
         if algorithm.promise.privacy:
             checks.require("opendp", "privacy")
-        self.site, self.background, self.looks_ahead = (
-            about["site"],
-            background,
-            algorithm.looks_ahead,
-        )
+        self.site, self.background = about["site"], background
+        self.looks_ahead = algorithm.looks_ahead
         self.connection, self.journal = connection, journal
         self.decisions = Decisions(journal, retention)
         self.closed, self._pid, self._next_sweep = False, os.getpid(), 0.0
 
         self.uploader = Uploader(HttpLink(connection, about["id"]), self.traffic, refresh)
         self.client = Replica(journal, self.decisions, self.uploader, self.learnt, index, self.seed)
-        self._saved_ids = self.learnt.ids
         self.uploader.start(self.client)
         self._when_collected = Finalize(self, self.uploader.abandon)
 
@@ -137,7 +132,7 @@ class RemoteAgent(Agent):
     def late(self) -> int:
         """The rewards that were refused since their decisions had got the `default_reward`."""
         with self._while_open():
-            return self.journal.counts().get("", 0)
+            return self.journal.counts().get(LATE, 0)
 
     @property
     def unknown(self) -> dict[str, int]:
@@ -154,13 +149,20 @@ class RemoteAgent(Agent):
         """
         if self.looks_ahead:
             raise ValueError("decide is for bandits: in an MDP use act and observe, step by step")
-        with self._deciding():
+        if self.task.schema and isinstance(row, Mapping):  # a list in a cell is no batch here
+            row = {
+                k: _as_text(v) if isinstance(v, list | tuple | dict) else v for k, v in row.items()
+            }
+
+        def choose() -> Choice:
             if (schema := self.task.schema) and schema.items is not None:
                 raise ValueError("this server's schema has items, and no actions: use rank")
             batch, x, legal = self._read_batch(row, action_mask)
             if len(x) != 1:
                 raise ValueError(f"decide takes one row, got a batch of shape {batch}")
-            return Decision(*self._kept(one_action(self.learner, self.encoder, row, x[0], legal)))
+            return one_action(self.learner, self.encoder, row, x[0], legal)
+
+        return Decision(*self._decided(choose))
 
     def rank(
         self, row: Mapping[str, object], items: Sequence[Mapping[str, object]], k: int = 1
@@ -172,8 +174,7 @@ class RemoteAgent(Agent):
             items: From 1 to 10,000 dicts, each with an "id" and the columns of the schema's items.
             k: How many to show. If there are fewer, all are shown.
         """
-        with self._deciding():
-            return Ranking(*self._kept(top_items(self.learner, self.encoder, row, items, k)))
+        return Ranking(*self._decided(lambda: top_items(self.learner, self.encoder, row, items, k)))
 
     def reward(self, decision_id: str, reward: float, item: Name | None = None) -> None:
         """Learn how a decision turned out. A second reward for it, or a late one, is refused.
@@ -191,7 +192,7 @@ class RemoteAgent(Agent):
                 self.client.settle(lambda: self.decisions.answer(str(decision_id), item, reward))
             except TooLate:
                 with self.journal.writing():
-                    self.journal.count("")
+                    self.journal.count(LATE)
                 raise
             self._talk_if_due()
 
@@ -215,7 +216,7 @@ class RemoteAgent(Agent):
                 try:
                     with self.journal.writing():
                         self.journal.append("log", tuple(new.by_agent[0]))
-                        self.journal.replace(learnt=[state.snapshot(self.learnt)])
+                        self.client.save_learnt()
                 except OSError:
                     self.learnt.ids, self.learnt.prints = before
                     raise
@@ -234,7 +235,7 @@ class RemoteAgent(Agent):
             if (log := self._rewarded()) is None:
                 raise ValueError("no decision has had its reward, or all of those have expired")
             with contextlib.suppress(OSError):  # a full disk must not withhold the log
-                self._save_learnt()
+                self.client.save_learnt()
         return log
 
     def sync(self) -> None:
@@ -280,31 +281,26 @@ class RemoteAgent(Agent):
             self._when_collected.cancel()
             self.uploader.stop()
 
-    @contextlib.contextmanager
-    def _deciding(self) -> Iterator[None]:
+    def _decided(self, choose: Callable[[], Choice]) -> tuple[Unchecked, ...]:
+        """A choice's fields, with its id, model version and time, once it is in the journal."""
         with self._while_open():
             self.client.catch_up()
             if time.monotonic() >= self._next_sweep:
                 self._sweep()
-            yield
-
-    def _kept(self, choice: Choice) -> tuple[Unchecked, ...]:
-        """Its fields, with its id, model version and time. It is not worth a wait for the disk."""
-        version, now = self.version, time.time()
-        with self.journal.writing(survives_power_cut=False):
-            for column in choice.unknown:
-                self.journal.count(column)
-            return self.decisions.add(choice.shown, version, now), *choice.fields, version, now
+            while True:
+                team, version, choice = self.algorithm, self.version, choose()
+                with self.journal.writing(survives_power_cut=False):
+                    self.client.catch_up()
+                    if team is self.algorithm:  # else the schema may just have grown
+                        key = self.decisions.add(
+                            choice.shown, choice.unknown, version, now := time.time()
+                        )
+                        return key, *choice.fields, version, now
 
     def _sweep(self, talk: bool = True) -> None:
-        self._next_sweep = time.monotonic() + TICK
+        self._next_sweep = time.monotonic() + SWEEP_EVERY
         if self.client.sweep() and talk:
             self._talk_if_due(wait=False)
-
-    def _save_learnt(self) -> None:
-        if self.learnt.ids is not self._saved_ids:
-            self.journal.replace(learnt=[state.snapshot(self.learnt)])
-            self._saved_ids = self.learnt.ids
 
     def _rewarded(self) -> Log | None:
         """They are noted as learnt, so that `fit` and `evaluate` know them after they expire."""
@@ -358,7 +354,9 @@ class RemoteAgent(Agent):
         with self._while_open():
             with self.journal.locked():
                 self.client.catch_up()
-                self._save_learnt()  # under privacy, `run` has noted its table's rows
+                self.client.save_learnt()  # under privacy, `run` has noted its table's rows
+                if len(step.x) != len(self.encoder.sizes):
+                    raise ValueError("the server's schema has just grown: observe this step again")
                 # A step that will be refused must not reach the journal.
                 self.journal.append("step", entry := (self.learner.step_at(step.x), *step))
                 self.client.take("step", time.time(), entry)
@@ -393,3 +391,7 @@ class RemoteAgent(Agent):
     @property
     def _counts_steps(self) -> bool:
         return self.algorithm._counts_steps
+
+
+def _as_text(cell: Sequence[object] | Mapping[str, object]) -> str:
+    return str(cell) if isinstance(cell, Mapping) else " ".join(map(str, cell))

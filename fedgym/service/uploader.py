@@ -152,12 +152,14 @@ class Uploader:
                     log.error("%d samples are lost, with no state folder: %s", lost, trouble)
 
     def _work(self) -> None:
-        while job := self._next_job():
-            connection = self.link.connection
-            sent, received = connection.sent, connection.received
-            outbox = self.outbox
+        while not self._stopped:
             try:
-                if (download := self.link.exchange(*job)) is None:
+                if not (job := self._next_job()):
+                    return
+                *request, outbox = job
+                connection = self.link.connection
+                sent, received = connection.sent, connection.received
+                if (download := self.link.exchange(*request)) is None:
                     self.reconcile()
                     continue
                 with self.lock:
@@ -168,8 +170,11 @@ class Uploader:
             except Exception as error:  # no caller is here to see it
                 with self.lock:
                     self._fail(error)
+                    self.lock.notify_all()
+                    self.lock.wait(FIRST_PAUSE / 10)  # so that an error of its own cannot spin
 
-    def _next_job(self) -> tuple[Upload, float | None, tuple[int, int]] | None:
+    def _next_job(self) -> tuple[Tree, ...] | None:
+        """The arguments of the next exchange, and the outbox that it is for."""
         with self.lock:
             self.lock.notify_all()
             while not self._stopped:
@@ -188,20 +193,16 @@ class Uploader:
                     self._tries += 1
                     self.client.deliver()  # which brings the request
                     waiting = outbox.learner.n_unsent, outbox.learner.n_wild
-                    return self._request, outbox.time_of(self._request), waiting
+                    return self._request, outbox.time_of(self._request), waiting, outbox
                 self.lock.wait(min(due - now, TICK) if self._awake else TICK)
         return None
 
     def _sweep(self) -> None:
         """A site that is idle learns from its unanswered decisions too."""
-        if time.monotonic() < self._sweep_at:
-            return
-        self._sweep_at = time.monotonic() + TICK
-        try:
+        if time.monotonic() >= self._sweep_at:
+            self._sweep_at = time.monotonic() + TICK
             if self.client.sweep():
                 self.client.talk_if_due()
-        except OSError as error:
-            self._log(error)
 
     def _hand_over(self) -> None:
         client = self.client

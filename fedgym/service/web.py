@@ -38,7 +38,9 @@ class Strict(BaseModel):
 
 
 class Decide(Strict):
-    context: dict[str, Any] | list[Any] = Field(description="A value for each column of the schema")
+    context: dict[str, Any] | list[float] = Field(
+        description="A value for each column of the schema"
+    )
 
 
 class Rank(Strict):

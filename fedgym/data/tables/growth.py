@@ -18,8 +18,7 @@ def grown(old: Schema, new: Schema) -> Schema | None:
         return None
     if columns is None or items is None:
         return None
-    known = {fold(column.name) for column in (*old.columns, *(old.items or ()))}
-    added = tuple(column.name for column in (*columns, *items) if fold(column.name) not in known)
+    added = _names_added(old.columns, columns) + _names_added(old.items or (), items)
     if not added and _size(old) == _size(new):
         return old if old.input_norm else None  # one that has grown before differs from its file
     kept = {"added": old.added + added, "input_norm": old.task.input_norm}
@@ -55,7 +54,7 @@ def _grown(old: tuple[Column, ...], new: tuple[Column, ...]) -> tuple[Column, ..
         elif before:
             # A longer table has other means, but a range that is declared anew is a change.
             before = replace(before, name=column.name)
-            is_restated = before.count == column.count and before != column
+            is_restated = before.count == column.count == 1 and before != column
             if is_restated or (before.kind, before.width) != (column.kind, column.width):
                 return None
             column = before
@@ -63,5 +62,10 @@ def _grown(old: tuple[Column, ...], new: tuple[Column, ...]) -> tuple[Column, ..
     return None if known else tuple(found)
 
 
+def _names_added(old: tuple[Column, ...], new: tuple[Column, ...]) -> tuple[str, ...]:
+    known = {fold(column.name) for column in old}
+    return tuple(column.name for column in new if fold(column.name) not in known)
+
+
 def _size(schema: Schema) -> int:
-    return sum(column.width for column in (*schema.columns, schema.label))
+    return sum(column.width for column in (*schema.columns, *(schema.items or ()), schema.label))

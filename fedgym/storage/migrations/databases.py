@@ -135,7 +135,7 @@ def _shared_by_processes(journal: Connection) -> None:
         "DROP TABLE old_decisions",
         "CREATE INDEX by_keeping ON decisions (kept)",
         "CREATE INDEX to_default ON decisions (expires) WHERE state = 0 AND fallback NOT NULL",
-        "CREATE INDEX to_guess ON decisions (time) WHERE state = 0 AND fallback IS NULL",
+        "CREATE INDEX to_guess ON decisions (time) WHERE state = 0",
         "CREATE TABLE counts (name TEXT PRIMARY KEY, n INTEGER)",
         "CREATE TABLE answers (content BLOB)",
         # An empty map says that rewards have varied, so none is guessed.
