@@ -21,6 +21,7 @@ from fedgym.federation.seams import Step
 
 SHARES = pytest.mark.parametrize("share", ["rows", "weights"])
 slow = pytest.mark.slow
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def test_returns_are_those_worked_out_by_hand():
@@ -160,12 +161,13 @@ def test_with_weights_no_row_leaves_and_a_robust_rule_bears_a_faulty_agent():
 
 
 @slow
-def test_pessimism_stays_with_the_log():
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_pessimism_stays_with_the_log(device):
     task = fedgym.Task(spaces.Discrete(1), spaces.Discrete(2))
     zeros = np.zeros(200, int)
     log = fedgym.Log(zeros, zeros, zeros - 1.0, next_observations=zeros, terminated=zeros == 0)
-    careful = AsyncDQN(task, exploration="pessimism", beta=3, discount=0.9, seed=0).fit(log)
-    assert careful.predict(0)[0] == 0
+    careful = AsyncDQN(task, exploration="pessimism", beta=3, discount=0.9, device=device, seed=0)
+    assert careful.fit(log).predict(0)[0] == 0
     assert careful.estimate(0)[0][0] == pytest.approx(-1, abs=0.05)
 
 
@@ -225,3 +227,36 @@ def test_a_served_team_shares_weights_and_survives_restarts(deployment, tmp_path
 def test_replies_come_over_a_network_in_an_endless_task():
     team = AsyncDQN(env := gym.make("Pendulum-v1").unwrapped, seed=0)
     assert fedgym.run(team, env, steps=900, network=fedgym.Network(delay=1)).exchanges[-1] > 2
+
+
+@needs_cuda
+@SHARES
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
+@pytest.mark.parametrize(
+    "shown", [spaces.MultiBinary(2), spaces.Box(0, 255, (84, 84, 4), np.uint8)]
+)
+def test_a_team_moves_between_devices(shown, first, second, share, tmp_path):
+    env = Aim(shown, spaces.Discrete(2))
+    team = AsyncDQN(env, n_agents=2, share=share, device=first, seed=0)
+    fedgym.run(team, env, steps=300, seed=0)
+    team.save(tmp_path / "team")
+    moved, obs = fedgym.load(tmp_path / "team", device=second), env.reset(seed=0)[0]
+    assert {each.device.type for each in moved.learners[0].network.parameters()} == {second}
+    assert np.allclose(moved.estimate(obs), team.estimate(obs), atol=0.02)
+    found = fedgym.run(moved, env, steps=300, eval_every=300, seed=1).evaluations
+    assert found["return"].iloc[-1] == 0
+
+
+@needs_cuda
+@SHARES
+def test_an_encoder_on_a_gpu_draws_from_the_seed_alone(share):
+    env, nn = Aim(spaces.Box(0, 1, (2,)), spaces.Discrete(2)), torch.nn
+    encoder = nn.Sequential(nn.Linear(2, 16), nn.BatchNorm1d(16), nn.Dropout(0.1)).cuda()
+    before, values = torch.cuda.get_rng_state(), []
+    for _ in range(2):
+        team = AsyncDQN(env, share=share, encoder=encoder, device="cuda", seed=0)
+        fedgym.run(team, env, steps=300, seed=0)
+        values.append(team.estimate(np.ones(2, np.float32))[0])
+    assert values[0].argmax() == 1
+    assert np.allclose(*values, atol=1e-4)
+    assert torch.equal(before, torch.cuda.get_rng_state())

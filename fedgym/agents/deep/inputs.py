@@ -37,7 +37,7 @@ class Inputs(nn.Module):
         self.is_raw, self.encoder = encoder is not None, copy.deepcopy(encoder)
         if encoder is None and _is_image(space):
             self.encoder = Convolutions(space.shape or ())
-        self.eval()
+        self.cpu().eval()  # the network moves to its device as a whole
         blank = torch.zeros(2, self.n_entries)
         try:
             self.n_features = self(blank, blank[0], 1 + blank[0])[1].shape[1]

@@ -16,6 +16,7 @@ from fedgym.agents.deep.replay import MOST_BYTES, MOST_ROWS, Recording, stored_t
 from fedgym.agents.deep.server import RowsServer, WeightsServer
 from fedgym.agents.deep.settings import SETTINGS
 from fedgym.agents.deep.training import Trainer
+from fedgym.agents.deep.weights import seeded
 from fedgym.agents.method import Method
 from fedgym.agents.served import SiteLearner, SiteServer, UploadRules, check_array
 from fedgym.core import checks
@@ -65,8 +66,7 @@ class DeepQLearning(Method):
         )
         capacity = min(MOST_ROWS, fitting) if capacity is None else capacity
         self.capacity = checks.integer("buffer_size", capacity, low=100)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(child_seed(seed, "network"))
+        with seeded(child_seed(seed, "network"), torch.device("cpu")):
             self.first = Network(Inputs(layout, encoder), self.choices.exists.shape).eval()
         try:
             self.first.to(device)

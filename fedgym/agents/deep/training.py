@@ -16,7 +16,7 @@ from fedgym.agents.deep.messages import GOES_ON, LAST, TERMINATES, Trajectory, W
 from fedgym.agents.deep.network import Network
 from fedgym.agents.deep.replay import Replay
 from fedgym.agents.deep.settings import SETTINGS
-from fedgym.agents.deep.weights import as_arrays, as_tensors
+from fedgym.agents.deep.weights import as_arrays, as_tensors, seeded
 from fedgym.core.threads import one_torch_thread
 from fedgym.core.types import Array, Tree
 
@@ -94,8 +94,7 @@ class Trainer:
         if rows.ends_log:
             self.owed = max(self.owed, SETTLING * max(1 / (1 - self.discount), 30))
         total = self.owed
-        with one_torch_thread(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.updates)  # for an encoder's dropout
+        with one_torch_thread(), seeded(self.updates, self.online.units.device):  # for dropout
             while n := min(int(self.owed), SETTINGS.updates_per_backup):
                 # After a log the rate falls to 0, or noise would pick the actions.
                 self._train(n, len(rows.x), self.owed / total if rows.ends_log else 1.0)

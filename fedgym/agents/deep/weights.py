@@ -1,11 +1,22 @@
 """Between torch's tensors and the arrays that messages and checkpoints hold."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
 
 from fedgym.core.types import Array, Tree
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Draws on the CPU and on `device` follow `seed`, and leave the program's own as they were."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        for each in (torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)):
+            each.manual_seed(seed)
+        yield
 
 
 def flat(parameters: Iterable[torch.Tensor]) -> Array:
