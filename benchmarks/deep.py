@@ -1,13 +1,19 @@
 """`AsyncDQN` with its one setting, beside Stable-Baselines3.
 
-    python benchmarks/deep.py [chosen_on] [held_out] [teams] [poles] [speed]
+    python benchmarks/deep.py [chosen_on] [held_out] [teams] [poles] [speed] [figure]
 
 It needs `pip install gymnasium[box2d] minigrid minatar`. Settings may be chosen on the first set
 of envs, with seeds from 100. The second is only for reporting.
+
+SEEDS=3 runs fewer seeds, ENVS=lock,Taxi only those envs, and DEVICE=cuda our networks on a GPU.
+Each run is added to results/deep.jsonl as it ends, and is not made again: delete that file after
+a change to the learner.
 """
 
+import json
 import os
 import time
+from pathlib import Path
 
 import control
 import gymnasium as gym
@@ -16,10 +22,13 @@ from measure import make, pole, run_chosen, spread
 
 import fedgym
 from fedgym.agents import AsyncDQN, FedAvg
+from fedgym.experiments.figures import COLOURS, panels, save_figure
 from fedgym.experiments.parallel import in_parallel
 from fedgym.experiments.running.evaluation import greedy_return
 
 SEEDS = range(int(os.environ.get("SEEDS", 5)))
+DEVICE = os.environ.get("DEVICE", "cpu")
+RUNS = Path("results/deep.jsonl")
 
 
 def grid(name):
@@ -64,93 +73,156 @@ HELD_OUT = {  # the first five have sparse rewards
     "LinearMDP": (lambda s: make("LinearMDP"), 3.5, 20_000),
 }
 ENVS = CHOSEN_ON | HELD_OUT
+EPISODES = {  # of a look, if not 10. One is enough where nothing is random
+    **dict.fromkeys(HELD_OUT, 30),
+    **dict.fromkeys(("CliffWalking", "Empty-8x8", "DistShift1", "FrozenLake8x8"), 1),
+}
+BUDGETS = {"rows": 2, "weights": 4}  # times one agent's: a quarter or a half for each of eight
 
 
-def curve(name, seed, way="ours", looks=10, **options):
-    """The greedy return at even looks, until the goal; and the steps and CPU seconds to there."""
+def among(names):
+    return [name for name in names if name in os.environ.get("ENVS", name).split(",")]
+
+
+def kept(work, *arguments):
+    """What `work` returned, now or in an earlier run."""
+    key = [work.__name__, *arguments]
+    for line in RUNS.read_text().splitlines() if RUNS.exists() else ():
+        if (found := json.loads(line))["key"] == key:
+            return found
+    found = {"key": key} | work(*arguments)
+    RUNS.parent.mkdir(exist_ok=True)
+    with RUNS.open("a") as file:
+        file.write(json.dumps(found) + "\n")
+    return found
+
+
+def curve(name, way, seed):
+    """The greedy return after each tenth of one agent's budget, until it reaches the goal.
+
+    Args:
+        way: "ours" for one agent, "rows" or "weights" for eight, or SB3's "DQN" or "PPO".
+    """
     build, goal, budget = ENVS[name]
-    env, judge, returns = build(seed), build(seed), []
-    if way == "ours":
-        agent = AsyncDQN(env, seed=seed, **options)
-    else:
+    env, judge, stride, steps, returns = build(seed), build(seed), budget // 10, [], []
+    if way in ("DQN", "PPO"):
         if len(env.observation_space.shape) > 1:  # too small an image for SB3's CNN
             env, judge = map(gym.wrappers.FlattenObservation, (env, judge))
         zoo = control.zoo_settings(env.spec.id) if way == "DQN" else {}
         agent = fedgym.sb3_model(way, env, seed=seed, **zoo)
         budget = control.ZOO[env.spec.id][0] if zoo else budget
-    budget *= {"rows": 2, "weights": 4}.get(options.get("share"), 1)  # a quarter or half each, of 8
-    start, stride = time.process_time(), budget // looks
+    else:
+        team = {"n_agents": 8, "share": way} if way in BUDGETS else {}
+        agent = AsyncDQN(env, seed=seed, device=DEVICE, **team)
+        budget *= BUDGETS.get(way, 1)
+    start = time.process_time()
+
+    def look(taken):
+        nonlocal start
+        before = time.process_time()
+        steps.append(int(taken))
+        returns.append(greedy_return(agent, judge, seed, EPISODES.get(name, 10)))
+        start += time.process_time() - before
 
     def goes_on(progress):
-        nonlocal start
         if progress.steps >= stride * (len(returns) + 1):
-            before = time.process_time()
-            returns.append(greedy_return(agent, judge, seed, 30 if name in HELD_OUT else 10))
-            start += time.process_time() - before
+            look(progress.steps)
         return not returns or returns[-1] < goal
 
-    steps = fedgym.run(agent, env, steps=budget, seed=seed, callback=goes_on).lengths.sum()
-    return returns, steps if returns[-1] >= goal else np.inf, time.process_time() - start
+    fedgym.run(agent, env, steps=budget, seed=seed, callback=goes_on, progress=False)
+    if returns[-1] < goal and steps[-1] < budget:  # the budget ended within an episode
+        look(budget)
+    return {"steps": steps, "returns": returns, "seconds": time.process_time() - start}
 
 
-def runs(name, **options):
-    return in_parallel(lambda seed: curve(name, seed, **options), [(seed,) for seed in SEEDS])
+def runs(name, way="ours"):
+    return in_parallel(kept, [(curve, name, way, seed) for seed in SEEDS])
+
+
+def best(found):
+    return spread([max(each["returns"]) for each in found])
+
+
+def to_goal(name, found, n_agents=1):
+    """The median of each agent's steps, and in how many runs the goal was reached."""
+    reached = [each["returns"][-1] >= ENVS[name][1] for each in found]
+    steps = np.where(reached, [each["steps"][-1] / n_agents for each in found], np.inf)
+    return f"{np.median(steps):,.0f} ({sum(reached)} of {len(found)})"
 
 
 def chosen_on():
     """The best greedy return of ten looks, and the steps to the goal"""
-    for name, (_, goal, budget) in CHOSEN_ON.items():
-        returns, steps, _ = zip(*runs(name), strict=True)
-        best = spread(list(map(max, returns)))
-        print(f"  {name}, {goal} within {budget:,}: {best}; {np.median(steps):,.0f}", flush=True)
+    for name in among(CHOSEN_ON):
+        (_, goal, budget), found = ENVS[name], runs(name)
+        print(f"  {name}, {goal} in {budget:,}: {best(found)}; {to_goal(name, found)}", flush=True)
 
 
 def held_out():
-    """The median of the best greedy return of ten looks: ours, DQN's and PPO's"""
-    for name, (_, goal, _) in HELD_OUT.items():
-        best = [[max(each[0]) for each in runs(name, way=way)] for way in ("ours", "DQN", "PPO")]
-        print(f"  {name}, {goal}:", *(f"{np.median(each):.3g}" for each in best), flush=True)
+    """The best greedy return of ten looks, and the steps to the goal"""
+    for name in among(HELD_OUT):
+        for way in ("ours", "DQN", "PPO"):
+            goal, found = ENVS[name][1], runs(name, way)
+            print(f"  {name}, {goal}, {way}: {best(found)}; {to_goal(name, found)}", flush=True)
 
 
 def teams():
     """Each agent's steps to the goal: alone, and one of eight with rows and with weights"""
-    for name in ("lock", "DoorKey", "Pendulum", "LunarLander"):
-        ways = [{"looks": 20}] + [
-            {"n_agents": 8, "share": share, "looks": 40} for share in ("rows", "weights")
-        ]
-        steps = [
-            np.median([r[1] for r in runs(name, **way)]) / way.get("n_agents", 1) for way in ways
-        ]
-        print(f"  {name}:", *(f"{each:,.0f}" for each in steps), flush=True)
+    for name in among(("lock", "DoorKey", "Pendulum", "LunarLander")):
+        for way, n_agents in (("ours", 1), ("rows", 8), ("weights", 8)):
+            print(f"  {name}, {way}: {to_goal(name, runs(name, way), n_agents)}", flush=True)
 
 
 def on_poles(period, seed):
     """Of ours, or with a sync period of FedAvg over DQN with the Zoo's settings."""
     envs = [pole(length) for length in (0.25, 0.5, 0.75, 1)]
-    team = AsyncDQN(envs[0], n_agents=4, share="weights", seed=seed)
     if period:
         zoo = control.zoo_settings("CartPole-v1")
         team = FedAvg(envs, "DQN", sync_period=period, seed=seed, **zoo)
+    else:
+        team = AsyncDQN(envs[0], n_agents=4, share="weights", device=DEVICE, seed=seed)
     fedgym.run(team, envs, steps=40_000, seed=seed, progress=False)
-    return greedy_return(team, envs, seed), team.traffic.bytes / 1e6
+    return {"return": greedy_return(team, envs, seed), "megabytes": team.traffic.bytes / 1e6}
 
 
 def poles():
     """The greedy return and the megabytes after 10,000 steps at each of four CartPoles"""
     periods = 128, 256, 1024
-    tuned = periods[np.argmax([r for r, _ in in_parallel(on_poles, [(p, 100) for p in periods])])]
+    trials = in_parallel(kept, [(on_poles, period, 100) for period in periods])
+    tuned = periods[np.argmax([each["return"] for each in trials])]
     for name, period in (("weights", None), (f"FedAvg, every {tuned}", tuned)):
-        found = np.transpose(in_parallel(on_poles, [(period, seed) for seed in SEEDS]))
-        print(f"  {name}:", "; ".join(map(spread, found)), flush=True)
+        found = in_parallel(kept, [(on_poles, period, seed) for seed in SEEDS])
+        figures = (spread([each[key] for each in found]) for key in ("return", "megabytes"))
+        print(f"  {name}:", "; ".join(figures), flush=True)
 
 
 def speed():
-    """The CPU seconds to the goal: ours, and DQN's with the Zoo's settings and budget"""
-    for name in ("CartPole", "MountainCar", "Acrobot"):
+    """CPU seconds to the goal, and for 20,000 steps. DQN has the Zoo's settings and budget"""
+    for name in among(("CartPole", "MountainCar", "Acrobot")):
         for way in ("ours", "DQN"):
-            _, steps, seconds = zip(*runs(name, way=way, looks=20), strict=True)
-            print(f"  {name}, {way}: {spread(seconds)}, reached in {np.isfinite(steps).sum()}")
+            found = runs(name, way)
+            seconds = spread([each["seconds"] for each in found])
+            pace = spread([20_000 * each["seconds"] / each["steps"][-1] for each in found])
+            print(f"  {name}, {way}: {seconds} for {to_goal(name, found)}; {pace}", flush=True)
+
+
+def figure():
+    """The held-out envs' curves, in docs/figures/deep.png"""
+    drawn, axes = panels(4, 2, size=(2.8, 2.4))
+    for name, panel in zip(HELD_OUT, axes, strict=True):
+        for way, colour in zip(("ours", "DQN", "PPO"), COLOURS, strict=False):
+            for seed, each in enumerate(runs(name, way)):
+                label = None if seed else {"ours": "AsyncDQN"}.get(way, way)
+                steps, returns = np.array(each["steps"]) / 1000, each["returns"]
+                panel.plot(steps, returns, color=colour, linewidth=1, alpha=0.8, label=label)
+                if returns[-1] >= ENVS[name][1]:
+                    panel.plot(steps[-1], returns[-1], "o", color=colour, markersize=5)
+        panel.axhline(ENVS[name][1], color="black", linestyle=":", linewidth=0.8)
+        panel.set(title=name, xlim=(0, 21))
+    drawn.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    drawn.supxlabel("thousands of steps")
+    drawn.supylabel("greedy return")
+    save_figure(drawn, "docs/figures/deep.png")
 
 
 if __name__ == "__main__":
-    run_chosen(chosen_on, held_out, teams, poles, speed)
+    run_chosen(chosen_on, held_out, teams, poles, speed, figure)
