@@ -36,7 +36,7 @@ class Measure(NamedTuple):
 
 
 def eluder_dimension(values: ArrayLike | Finite, epsilon: float) -> Measure:
-    """Definition 3.3, for the values [F, n] of F functions at n inputs.
+    """The eluder dimension of a finite class: the paper's Definition 3.3.
 
     It is the longest sequence of inputs in which, for one ε′ ≥ ε, each has two functions that
     differ by more than ε′ there and by at most ε′, in root sum of squares, on those before it.
@@ -69,7 +69,7 @@ def eluder_dimension(values: ArrayLike | Finite, epsilon: float) -> Measure:
 
 
 def covering_number(values: ArrayLike | Finite, epsilon: float) -> Measure:
-    """Definition 3.4: the fewest of the functions such that each is within ε of one, everywhere.
+    """The size of the smallest ε-cover of a finite class in the sup norm: Definition 3.4.
 
     Args:
         values: Those [F, n] of F functions at n inputs, or a `Finite` class.
@@ -89,12 +89,12 @@ def covering_number(values: ArrayLike | Finite, epsilon: float) -> Measure:
 
 
 class Monitor:
-    """Stands in for an optimistic team, in `run` or your own loop, and watches its widths.
+    """Takes a team's place in `run` or your own loop, and records how good its widths are.
 
     Args:
-        truth: Maps an observation to what the fit aims at for every action, [A]: a bandit's
-            mean rewards. The team never sees it.
         team: The team to watch.
+        truth: Maps an observation to the true values [A] of the actions, such as a bandit's mean
+            rewards. The team never sees it.
 
     Attributes:
         squared_widths: Per step, width² of the pair played, given all earlier data of all agents.

@@ -1,12 +1,13 @@
 """What all teams that average have in common."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fedgym.agents.team import Team
 from fedgym.core import checks
 from fedgym.core.randomness import generator
+from fedgym.core.task import Problem
 from fedgym.core.types import Array
 from fedgym.federation.aggregation import Averaging, Rule, mean, rule_of
 from fedgym.federation.compression import Compressed, Compressor, Fault, Faulty
@@ -15,6 +16,16 @@ from fedgym.federation.seams import Learner, Link
 
 Aggregate = str | Rule
 Faults = Mapping[int, Fault] | None
+
+
+def envs_and_size(env: Problem | Sequence[Problem], n_agents: int) -> tuple[list[Problem], int]:
+    """`env` as a list, and the team's size. A list of several envs makes an agent for each."""
+    envs = list(env) if isinstance(env, Sequence) else [env]
+    if not envs or (len(envs) > 1 and n_agents not in (1, len(envs))):
+        raise ValueError(
+            f"a list of envs must have one for each agent, got {len(envs)} for {n_agents} agents"
+        )
+    return envs, max(checks.integer("n_agents", n_agents), len(envs))
 
 
 class AveragingParts(NamedTuple):
@@ -49,7 +60,7 @@ class AveragingParts(NamedTuple):
         return self.rule is mean and self.compress is None and not self.faulty
 
     def wrap(self, link: Link, index: int, seed: int) -> Link:
-        """A fault changes what arrives, so that no compressor limits it."""
+        """A fault is applied after compression, so that no compressor can soften it."""
         if index in self.faulty:
             link = Faulty(link, self.faulty[index])
         if self.compress is not None:
@@ -67,15 +78,22 @@ class AveragingTeam(Team):
             updates [K, n] and their weights [K, n] to one update [n].
         compress: `fedgym.Quantize(bits)`, `fedgym.TopK(k)`, or a function from an update [n] and a
             NumPy generator to what arrives [n] and its number of bits.
-        error_feedback: Whether what a compressor dropped joins the next update.
-        faulty: For an agent's number, a function that changes each of its updates.
+        error_feedback: Whether the compression error is added to the agent's next update.
+        faulty: A dict from an agent's number to a function that changes each of its updates.
     """
 
     synchronous = True
     emphasis = 0.0  # see `aggregation.importance`
     server: Averaging
-    sync_period: int
     parts: AveragingParts
+
+    @property
+    def sync_period(self) -> int:
+        return self._sync_period
+
+    @sync_period.setter
+    def sync_period(self, steps: int) -> None:
+        self._sync_period = checks.integer("sync_period", steps, high=2**62)  # Numba counts to it
 
     @abstractmethod
     def first_parameters(self) -> Array:
@@ -88,6 +106,6 @@ class AveragingTeam(Team):
         return self.parts.wrap(link, index, self.seed)
 
     def trigger(self, client: Client) -> bool:
-        """Every agent has made a period's steps. The last to step is the likeliest to be behind."""
-        period = self.sync_period
+        """Whether every agent has made `sync_period` steps since the last sync."""
+        period = self.sync_period  # the last agent is most often behind, so it is asked first
         return client.samples == period and all(c.samples >= period for c in reversed(self.clients))

@@ -1,4 +1,4 @@
-"""Checking that an env plays as its table says."""
+"""Checking that an env's steps agree with its transition table."""
 
 import collections
 import copy
@@ -13,7 +13,7 @@ from scipy.special import chdtrc
 from fedgym.core.randomness import generator
 from fedgym.core.task import wrappers_of
 
-Outcome = tuple[float, int, float, bool]  # its chance, the next state, the reward, and if it ends
+Outcome = tuple[float, int, float, bool]  # probability, next state, reward, terminated
 Table = Callable[[int, int], Sequence[Outcome]]
 
 STEPS = 10_000
@@ -55,11 +55,12 @@ def _difference(env: gym.Env, table: Table) -> str | None:
             expected = {key: len(played) * chance for key, chance in chances.items()}
             misfit += sum((counts[key] - n) ** 2 / n for key, n in expected.items())
             freedom += len(chances) - 1
-    return "its outcomes have other chances" if freedom and chdtrc(freedom, misfit) < 1e-9 else None
+    is_unlikely = freedom and chdtrc(freedom, misfit) < 1e-9  # by Pearson's χ² test
+    return "its outcomes have other probabilities" if is_unlikely else None
 
 
 def _rewards_fit(paid: Sequence[float], possible: Sequence[Outcome]) -> bool:
-    """They are the table's own, or noise around its mean."""
+    """Whether the rewards `paid` are those in the table, or noise around the table's mean."""
     listed = np.array([reward for _, _, reward, _ in possible])
     if np.isclose(np.array(paid)[:, None], listed).any(axis=1).all():
         return True
@@ -68,7 +69,7 @@ def _rewards_fit(paid: Sequence[float], possible: Sequence[Outcome]) -> bool:
 
 
 def _steps(env: gym.Env) -> Iterator[tuple[int, int, int, float, bool]]:
-    """Those of a copy that plays the action least tried in each state."""
+    """The transitions of a copy of the env, which plays the least tried action in each state."""
     numbered = env.observation_space == env.unwrapped.observation_space
     try:
         env = copy.deepcopy(env if numbered else env.unwrapped)

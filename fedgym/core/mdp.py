@@ -70,8 +70,7 @@ class FiniteMDP:
     def from_env(cls, env: Problem, discount: float | None = None) -> FiniteMDP:
         """The MDP of a discounted env of ours, or of a toy-text env, with its state numbers.
 
-        An env that does not play as its table says, as inside a wrapper that changes the rewards,
-        is refused.
+        An env whose steps contradict its transition table, as inside a reward wrapper, is refused.
 
         Args:
             env: The env, which is stepped to check that.
@@ -151,7 +150,7 @@ class FiniteMDP:
         An episode that ends starts again from `initial`.
 
         Args:
-            behavior: The chance of each action in each state, for each agent.
+            behavior: The probability of each action in each state, for each agent.
         """
         policies = checked_policies("behavior", behavior, self.action_mask)
         kernel, n = self.kernel, self.n_states

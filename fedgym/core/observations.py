@@ -79,7 +79,7 @@ class Encoder:
         name: str = "observation",
         checked: bool = True,
     ) -> Array:
-        """Leave it unchecked only for a batch from an env of ours, which has one part from 0."""
+        """`checked=False` is only for a batch from an env of ours: one array, counted from 0."""
         if (
             not batch
             and type(obs) is np.ndarray
@@ -127,7 +127,7 @@ class Encoder:
         return allowed
 
     def action(self, given: Action) -> Action:
-        """It is checked, and counts from 0 if it is discrete."""
+        """The env's action, checked, and counted from 0 if it is discrete."""
         if self.n_actions:
             first = self.first_action
             return checks.integer("action", given, first, first + self.n_actions - 1) - first
@@ -140,7 +140,7 @@ class Encoder:
         return (action - space.start).astype(np.int64)
 
     def one_hot(self, x: Array) -> Array:
-        """A batch [n, d] with each discrete entry spread over as many as it has values."""
+        """A batch [n, d] with its discrete entries one-hot, and its continuous ones as they are."""
         widths, discrete = np.maximum(self.sizes, 1), self.sizes > 0
         places = widths.cumsum() - widths + (x * discrete).astype(np.int64)
         spread = np.zeros((len(x), widths.sum()))

@@ -1,11 +1,11 @@
-"""Telling a wild value, such as a slip of the hand or a code for "unknown", from the rest."""
+"""Finding outliers, such as a typing error or 999 for "unknown". The other values are "tame"."""
 
 import numpy as np
 
 from fedgym.core.types import Array
 
-TAIL = 0.05  # the share at each end that is not of the bulk
-FAR = 20  # times the bulk's span
+TAIL = 0.05  # a column's bulk is what is left without this share at each end
+FAR = 20  # an outlier lies beyond the bulk by this many times the bulk's span
 
 
 def tame(values: Array) -> Array:
@@ -15,7 +15,7 @@ def tame(values: Array) -> Array:
 
 
 def tame_range(values: Array) -> tuple[Array, Array]:
-    """For each column. A bulk of one value, as of a rare flag, tells nothing of what is far."""
+    """Each column's bounds. If its bulk is one value, as for a rare flag, it has no outliers."""
     n, unbounded = len(values), np.full(values.shape[1:], np.inf)
     if n < 10:
         return -unbounded, unbounded

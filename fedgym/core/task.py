@@ -33,8 +33,8 @@ class Task:
         features: A known feature map φ(s, a), as [S, A, d], where states are discrete.
         action_mask: The legal actions, as [S, A], where states are discrete.
         clock: Whether an observation's first entry is the step within the episode.
-        input_norm: The typical length of an observation or arm vector whose entries are
-            standard scores or smaller. If None, classes that depend on units rescale.
+        input_norm: The typical Euclidean norm of an observation or arm vector. State it only if
+            the entries are standardised, or smaller. If None, agents estimate the inputs' scale.
         reward_limits: Hard bounds on a single reward, outside which it is refused.
         schema: How a table's raw rows become observations.
         hashed: Whether arm vectors are the many hashed features of a ranking's candidates.
@@ -148,12 +148,12 @@ def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
 
 
 def moving_units(env: object) -> str | None:
-    """Why an env's old observations or rewards will not fit its new ones, if they will not."""
+    """A warning if a wrapper normalises by running statistics, and otherwise None."""
     for layer in wrappers_of(env) if isinstance(env, gym.Env) else ():
         if getattr(layer, "update_running_mean", False):
             return (
-                f"{type(layer).__name__} changes its units as it runs, so stored steps stop "
-                "fitting new ones. Remove it: units do not matter here"
+                f"{type(layer).__name__} changes its units as it runs, so stored steps and new "
+                "ones are scaled differently. Remove it: this agent normalises by itself"
             )
     return None
 

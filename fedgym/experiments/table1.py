@@ -11,9 +11,9 @@ from fedgym.experiments.tuned import tuned_settings
 class Family(NamedTuple):
     envs: list[str]
     episodes: int
-    paper: str
-    others: tuple[str, ...]  # teams
-    alone: str
+    paper: str  # the paper's algorithm for these envs
+    others: tuple[str, ...]  # the other teams
+    alone: str  # the single learner that holds all the data
 
     def teams(self) -> dict[str, tuple[str, Keywords]]:
         """Each label's agent and its arguments, before tuning."""

@@ -1,4 +1,4 @@
-"""A server that averages its sites' updates, and the rules by which it may.
+"""A server that averages its sites' updates, and the aggregation rules.
 
 A rule takes the updates [K, n] and their weights [K, n], and gives one update [n]. The robust ones
 first drop every update that is not finite.
@@ -21,9 +21,9 @@ Rule = Callable[[Array, Array], Array]
 @stored_as("ParameterUpdate")
 @dataclass(frozen=True, eq=False)
 class Update(Record):
-    change: Array  # a learner's table or weights less those that it last downloaded, flat
-    visits: Array | None = None  # to each entry, where those weigh
-    bits: float | None = None  # in which a compressor sent the change
+    change: Array  # a learner's table or weights minus those that it last downloaded, flat
+    visits: Array | None = None  # to each entry, under importance averaging
+    bits: float | None = None  # the size of `change` once compressed
 
 
 def mean(updates: Array, weights: Array) -> Array:
@@ -31,19 +31,18 @@ def mean(updates: Array, weights: Array) -> Array:
 
 
 def trimmed_mean(updates: Array, weights: Array) -> Array:
-    """At each entry, without the highest and the lowest quarter: at least one of three."""
+    """Each entry's mean without its highest and lowest quarter, or at least one value of each."""
     return _middle(updates, weights, trimmed=max(len(updates) // 4, 1))
 
 
 def median(updates: Array, weights: Array) -> Array:
-    """At each entry."""
     return _middle(updates, weights, trimmed=len(updates))
 
 
 def geometric_median(updates: Array, weights: Array) -> Array:
     """The point of least total distance to the updates, by Weiszfeld's iteration.
 
-    Weights play no part: an agent that claimed most of them would be that point.
+    Weights are ignored: an agent that claimed over half of the weight would decide the result.
     """
     updates = updates[np.isfinite(updates).all(axis=1)].clip(-LARGEST, LARGEST).astype(float)
     point = median(updates, np.ones(updates.shape))
@@ -71,13 +70,13 @@ def rule_of(aggregate: str | Rule) -> Rule:
 def importance(visits: Array, emphasis: float) -> Array:
     """Weights in proportion to exp(emphasis·visits), of which the largest is 1."""
     most = visits[0]
-    for own in visits:
+    for own in visits:  # Numba compiles this for qlearning/rules.py, and has no max(axis=0)
         most = np.maximum(most, own)
     return np.exp(emphasis * (visits - most))
 
 
 class Averaging(Aggregator[Update, Array]):
-    """It gathers updates, and adds what `rule` makes of them to its parameters when next asked."""
+    """It collects updates. The next download adds `rule` of them to the parameters."""
 
     saved = ("parameters",)
 
@@ -95,7 +94,7 @@ class Averaging(Aggregator[Update, Array]):
             if self.emphasis:
                 weights = importance(np.array([each.visits for each in updates]), self.emphasis)
             step = returned("aggregate", self.rule, self.rule(changes, weights), changes[0])
-            # A team that diverges levels off, so that its run can end and be drawn.
+            # Clipped, so that a diverging run stays finite, and can end and be plotted.
             moved = (self.parameters + step.reshape(self.parameters.shape)).clip(-LARGEST, LARGEST)
             self.parameters = moved.astype(self.parameters.dtype)
         return self.parameters
@@ -104,7 +103,7 @@ class Averaging(Aggregator[Update, Array]):
 def returned(
     role: str, function: object, result: Unchecked, like: Array, finite: bool = True
 ) -> Array:
-    """What a function gave for an update, or an error that names the function."""
+    """A function's `result` as an array shaped as `like`, or an error that names the function."""
     name = f"{role} {getattr(function, '__name__', function)}"
     try:
         array = np.array(result, float)
@@ -128,4 +127,4 @@ def _middle(updates: Array, weights: Array, trimmed: int) -> Array:
     trimmed = min(trimmed, (n - 1) // 2)
     kept = updates[sound].argsort(axis=0, kind="stable")[trimmed : n - trimmed]
     updates, weights = (np.take_along_axis(each[sound], kept, 0) for each in (updates, weights))
-    return mean(updates, np.maximum(weights, 1e-200))  # beside one that was trimmed, all may be 0
+    return mean(updates, np.maximum(weights, 1e-200))  # the kept weights may all have underflowed

@@ -42,10 +42,10 @@ class Quantize:
 @stored_as("TopK")
 @dataclass(frozen=True)
 class TopK:
-    """Send only the largest entries of an update, each as 32 bits and its place.
+    """Send only the largest entries of an update, each as 32 bits and its index.
 
     Args:
-        k: How many.
+        k: How many entries are sent.
     """
 
     k: int
@@ -54,10 +54,8 @@ class TopK:
         object.__setattr__(self, "k", checks.integer("k", self.k))
 
     def __call__(self, update: Array, rng: np.random.Generator) -> tuple[Array, float]:
-        largest, arrives = (
-            np.argsort(-np.abs(update), kind="stable")[: self.k],
-            np.zeros(len(update)),
-        )
+        largest = np.argsort(-np.abs(update), kind="stable")[: self.k]
+        arrives = np.zeros(len(update))
         arrives[largest] = update[largest].astype(np.float32)
         return arrives, len(largest) * (32 + math.ceil(math.log2(len(update))))
 
@@ -80,11 +78,11 @@ class Altering(ABC):
 
 
 class Compressed(Altering):
-    """With error feedback, what the compressor `dropped` joins the next update.
+    """With error feedback, what the compressor `dropped` is added to the next update.
 
     A learner tends to repeat a correction that has not arrived, so feedback can add it up many
-    times and overshoot. So whenever an update of twice the first one's size turns against what
-    last `arrived`, the share that is `fed_back` is halved.
+    times and overshoot. So the share that is `fed_back` is halved whenever an update is over twice
+    the first one's size and has a negative dot product with what last `arrived`.
     """
 
     saved = ("rng", "dropped", "arrived", "first_size", "fed_back")

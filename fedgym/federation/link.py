@@ -35,7 +35,7 @@ class Holder(Protocol[M]):  # type: ignore[misc]
 
 @dataclass(eq=False)
 class Incremental(Generic[U, M]):
-    """Only what the learner lacks of a model comes over it. See `Aggregator.delta`."""
+    """A link that downloads only the part of the model that the learner lacks."""
 
     link: Link[U, Tree]
     learner: Holder[M]

@@ -9,8 +9,8 @@ from fedgym.core import checks
 from fedgym.core.randomness import generator
 from fedgym.federation.seams import Link, M, U, Upload
 
-LONG_EPISODE = 200  # steps, after which nothing waits for an episode's end
-MAX_LOSS = 0.99  # here an exchange already takes 10,000 tries
+LONG_EPISODE = 200  # steps, after which triggers and delays stop waiting for an episode's end
+MAX_LOSS = 0.99  # at this loss an exchange already takes 10,000 tries
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Transit:
         self.now += 1
 
     def step(self, length: int) -> None:
-        """An episode goes on after so many steps."""
+        """An episode has reached this length and goes on, which may count as an episode too."""
         if self.counts_steps or not length % LONG_EPISODE:
             self.tick()
 

@@ -53,7 +53,7 @@ class Privacy:
 
 
 class Promise(NamedTuple):
-    """What a site promises for its rows."""
+    """The protection that a site guarantees its rows: a least batch size, privacy, or both."""
 
     min_batch: int | None = None
     privacy: Privacy | None = None
@@ -70,7 +70,7 @@ class Promise(NamedTuple):
 
 
 def warn_of_waiting(rows: int) -> None:
-    """What a promise has held back of a log."""
+    """Warn of a log's rows that did not fill a batch."""
     if rows:
         warnings.warn(f"{rows:,} rows are too few to be sent, and wait", stacklevel=3)
 

@@ -22,7 +22,7 @@ class Step(NamedTuple):
     action: Action
     reward: float
     next_x: Array | None  # None for an agent that never looks at it
-    next_legal: Array | None  # None where all actions are
+    next_legal: Array | None  # None if all actions are legal
     terminated: bool
     truncated: bool
 
@@ -34,7 +34,7 @@ class Learner(Stateful, ABC, Generic[U, M]):
     """One agent's side of an algorithm.
 
     Attributes:
-        spent: How much news it has since its last upload, for a trigger to read.
+        spent: How much it has learnt since its last upload, such as Σ width², for a trigger.
     """
 
     spent = 0.0
@@ -65,7 +65,7 @@ class Learner(Stateful, ABC, Generic[U, M]):
         return (values if legal is None else np.where(legal, values, -np.inf)).argmax(axis=-1)
 
     def probabilities(self, x: Array, legal: Array | None, step: int | None) -> Array:
-        """Those [n, A] with which `act` would play each action: now, or at this step."""
+        """The probabilities [n, A] of `act`'s actions: now, or at this step of an episode."""
         raise NotImplementedError(f"{type(self).__name__} does not say how likely its actions are")
 
     def reset(self) -> None:
@@ -92,7 +92,7 @@ class Aggregator(Stateful, ABC, Generic[U, M]):
 
 
 class Upload(NamedTuple, Generic[U]):
-    """It is sent again with the same id until it is answered. With no data, it only asks."""
+    """It is sent again with the same id until answered. With no data, it asks for a download."""
 
     id: str
     data: U | None
@@ -107,4 +107,4 @@ class Link(Protocol[U, M_co]):
     """A client's line to the server. Wrappers count, delay and compress what passes."""
 
     def exchange(self, upload: Upload[U]) -> M_co | None:
-        """The answer, or None if it has not come yet. After an error, it is sent again."""
+        """The model, or None if it has not come yet. After an error, the caller sends it again."""

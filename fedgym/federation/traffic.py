@@ -1,4 +1,4 @@
-"""Counting what is said."""
+"""Counting messages and bytes."""
 
 import dataclasses
 import io
@@ -18,7 +18,7 @@ _NOT_ARRAYS = {type(None), bool, int, float, np.float64, str}
 
 
 class Traffic:
-    """What a team has said so far. In a simulation, a message's size is that of its arrays.
+    """What a team has sent so far. In a simulation, a message's size is that of its arrays.
 
     Attributes:
         exchanges: The paper's communication rounds; a round of all M agents counts M.

@@ -17,10 +17,10 @@ Trigger = Callable[[Client], bool]
 
 
 class Predictable(ABC):
-    """A trigger that says how long it will be quiet, so that a client may play ahead that far.
+    """A trigger that says how long it cannot fire, so that those episodes can be played as a batch.
 
     Attributes:
-        quiet_below: It never fires while the learner has spent less than this.
+        quiet_below: It never fires while the learner's `spent`, its Σ width², is below this.
     """
 
     quiet_below: float
@@ -30,7 +30,7 @@ class Predictable(ABC):
     def __call__(self, client: Client) -> bool: ...
 
     def quiet_episodes(self, client: Client) -> int:
-        """However little is spent, it may fire after this many more."""
+        """After this many more episodes it may fire, whatever `spent` is."""
         return sys.maxsize
 
 

@@ -36,10 +36,14 @@ class Table(Protocol):
 class AgentEnvs:
     """An env per agent, from one env, a factory, or a sequence of envs.
 
-    One env is shared, or copied if the agents play `together`. A table with sites is split, so
-    that each agent sees its own rows; `owners` then holds the agent of every row, and `sites` the
-    site of every agent. The first agents keep the sites that `names` give them. Tables are read by
-    the agents' `schema`, or else by that of the first, and if they are `private`, row by row.
+    A table with sites is split, so that each agent sees its own rows. `owners` then holds the
+    agent of every row, and `sites` the site of every agent.
+
+    Args:
+        together: Whether the agents step side by side, so that a lone env must be copied.
+        schema: By which tables are read; by default the first table's own.
+        names: The sites that the first agents already have.
+        private: Read each row of a table by itself, so that none affects another's encoding.
     """
 
     def __init__(

@@ -19,8 +19,8 @@ class LockStep(TeamEnv, ParallelEnv):
 
     Args:
         env: A Gymnasium env to copy, a factory, or one env per agent.
-        n_agents: How many play.
-        steps: Of each agent.
+        n_agents: The number of agents.
+        steps: The budget of each agent.
     """
 
     def __init__(self, env: EnvLike, n_agents: int, steps: int = 1000) -> None:

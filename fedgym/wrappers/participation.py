@@ -16,7 +16,7 @@ from fedgym.wrappers.schedules import Schedule, ScheduleLike
 class AsyncParticipation(TeamEnv, AECEnv):
     """Agents take turns by whole episodes, and all are truncated after `episodes` of them.
 
-    An inner episode's end is no end for PettingZoo. It shows in the player's info, as
+    An inner episode's end is not a PettingZoo termination. It shows in the player's info, as
     "episode_terminated", "episode_truncated" and "final_observation".
 
     Args:
@@ -24,8 +24,8 @@ class AsyncParticipation(TeamEnv, AECEnv):
         schedule: "uniform", "round_robin", "zipf", "bursty", "sequential", a sequence of agent
             numbers, or a function of the episode's number. None lets a table's sites take
             turns as their rows come.
-        n_agents: How many take part.
-        episodes: Of all agents together.
+        n_agents: The number of agents.
+        episodes: The budget, counted over all agents.
     """
 
     agent_selection: str

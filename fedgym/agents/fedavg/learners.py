@@ -25,7 +25,7 @@ from fedgym.federation.seams import Learner, Step
 
 
 class Spaces(gym.Env):
-    """What a model is told of its env. Discrete actions count from 0, and so do `x`'s entries."""
+    """A stand-in env that only gives SB3 its spaces, in which discrete values count from 0."""
 
     def __init__(self, encoder: Encoder) -> None:
         shown, actions = encoder.task.observation_space, encoder.task.action_space
@@ -53,10 +53,10 @@ class Spaces(gym.Env):
 
 
 class SB3Learner(Learner[Update, Array]):
-    """It uploads what its weights have changed by.
+    """An upload is its weights minus those that it last downloaded.
 
     Attributes:
-        budget: The steps and the episodes, of which whichever comes first ends SB3's schedules.
+        budget: (steps, episodes). SB3's schedules end at whichever is reached first.
     """
 
     saved: tuple[str, ...] = ("state", "downloaded", "rng", "episodes", "budget")
@@ -121,7 +121,7 @@ class SB3Learner(Learner[Update, Array]):
         return np.where(legal, scores.cpu().numpy(), -np.inf).argmax(axis=1)
 
     def expect(self, episodes: float | None, steps: float | None) -> None:
-        """So many more are to come."""
+        """Stretch SB3's schedules over this many more episodes or steps."""
         more = steps or math.inf, episodes or math.inf
         self.budget = self.model.num_timesteps + more[0], self.episodes + more[1]
 
@@ -148,7 +148,7 @@ class SB3Learner(Learner[Update, Array]):
 
     @contextlib.contextmanager
     def _own_draws(self) -> Iterator[None]:
-        """SB3 draws from the global generators. They follow from `rng` here, and are put back."""
+        """SB3 draws from the global generators. Seed them from `rng`, and restore them after."""
         seed, before = int(self.rng.integers(2**32)), torch.get_rng_state()
         numpys: Unchecked = np.random
         bits = numpys.get_bit_generator()
@@ -217,7 +217,7 @@ class OnPolicyLearner(SB3Learner):
             self._train()
 
     def _cut_short(self) -> None:
-        """An episode that has not reached its end gets the value of what would have followed."""
+        """Bootstrap a truncated episode: add γ·V(s′) to its last reward."""
         self.rollout[-1][2] += self.model.gamma * self._last_value().item()
         self.rollout[-1][3] = True
 

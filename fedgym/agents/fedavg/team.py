@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
-from fedgym.agents.averaging import Aggregate, AveragingParts, AveragingTeam, Faults
+from fedgym.agents.averaging import Aggregate, AveragingParts, AveragingTeam, Faults, envs_and_size
 from fedgym.core import checks
 from fedgym.core.task import Problem, Task
 from fedgym.core.types import Array, Keyword
@@ -26,8 +26,8 @@ class FedAvg(AveragingTeam):
 
     Args:
         algorithm: "DQN", "PPO", "A2C", "SAC" or "TD3".
-        total_steps: Of all agents together, over which SB3's schedules run, such as DQN's ε. By
-            default what `run` says, and in a loop of your own 100,000 for each agent.
+        total_steps: The steps of all agents together over which SB3's schedules run, such as DQN's
+            ε. By default the budget of `run`, and in a loop of your own 100,000 for each agent.
         settings: Arguments for SB3. PPO's `n_steps` is by default at most `sync_period`.
     """
 
@@ -48,25 +48,19 @@ class FedAvg(AveragingTeam):
         seed: int | None = None,
         **settings: Keyword,
     ) -> None:
-        first, *others = env if isinstance(env, Sequence) else [env]
-        n_agents = self._settle("n_agents", 1 + len(others) if n_agents == 1 else n_agents)
-        super().__init__(first, n_agents, seed)
-        shapes = {
-            (each.observation_space.shape, each.action_space.shape)
-            for each in (self.task, *map(Task.from_env, others))
-        }
-        if others and (len(shapes) > 1 or n_agents != 1 + len(others)):
-            raise ValueError(
-                "a list of envs must have one for each agent, all with the same spaces"
-            )
+        envs, n_agents = envs_and_size(env, n_agents)
+        super().__init__(envs[0], self._settle("n_agents", n_agents), seed)
+        tasks = map(Task.from_env, envs)
+        if len({(each.observation_space.shape, each.action_space.shape) for each in tasks}) > 1:
+            raise ValueError("the agents' envs must all have the same spaces")
         self.name = checks.choice("algorithm", str(algorithm).upper(), ALGORITHMS)
-        self.sync_period = checks.integer("sync_period", sync_period)
+        self.sync_period = sync_period
         self.parts = AveragingParts.of(self.n_agents, aggregate, compress, error_feedback, faulty)
         self.total_steps = total_steps and checks.integer("total_steps", total_steps)
         defaults: dict[str, object] = {"policy": "MlpPolicy", "device": "cpu"}
         if self.task.discount is not None:
             defaults["gamma"] = self.task.discount
-        if self.name == "PPO":  # or a sync would often have nothing new
+        if self.name == "PPO":  # or it would often not have trained since the last sync
             defaults["n_steps"] = min(2048, max(self.sync_period, 64))
         self.settings = defaults | settings
         if self.settings["policy"] == "MultiInputPolicy":  # a Dict comes as one flat vector

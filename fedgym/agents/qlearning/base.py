@@ -61,7 +61,7 @@ class TabularAgent(Agent):
 
     @property
     def compiles(self) -> bool:
-        """Whether a compiled loop knows all that happens between its learners' steps."""
+        """Whether a compiled loop can replace stepping: nothing custom happens between steps."""
         return True
 
     def _table(self, index: int | None) -> Array:
@@ -88,7 +88,7 @@ class TabularAgent(Agent):
 
 
 class TabularTeam(TabularAgent, AveragingTeam):
-    """Its parameters are a table."""
+    """A team that averages Q-tables."""
 
     _observe, _greedy = AveragingTeam._observe, Agent._greedy
 
@@ -108,7 +108,7 @@ class TabularTeam(TabularAgent, AveragingTeam):
         return self.server.parameters if index is None else super()._table(index)
 
     def _after_compiled_syncs(self, syncs: int, table: Array) -> None:
-        """What so many calls of `exchange` would have left: the server's table, and the traffic."""
+        """Set the server's table and the traffic as `syncs` calls of `exchange` would have."""
         self.server.parameters = table
         for learner in self.learners:
             learner.downloaded = table

@@ -90,8 +90,8 @@ class VarianceReducedQLearning(GenerativeAgent):
     with λ_k = 1/(1 + (1 − γ)k). The paper leaves the two constants open.
 
     Args:
-        batch: The constant in the size of a recentring.
-        length: The constant in the length of an epoch.
+        batch: The constant factor in N_m.
+        length: The constant factor in an epoch's number of updates.
     """
 
     saved = ("epoch", "position", "anchor", "recentred")

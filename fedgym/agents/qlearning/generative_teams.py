@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedgym.agents.averaging import Aggregate, AveragingParts, Faults
+from fedgym.agents.averaging import Aggregate, AveragingParts, Faults, envs_and_size
 from fedgym.agents.qlearning.base import TabularAgent, TabularTeam
 from fedgym.agents.qlearning.generative import GenerativeAgent
 from fedgym.agents.qlearning.learners import stacked
@@ -29,21 +29,16 @@ class GenerativeTeam(GenerativeAgent, TabularTeam):
         seed: int | None,
         discount: float | None,
     ) -> None:
-        listed = env if isinstance(env, Sequence) else [env]
-        self.samplers = [Sampler.of(each, discount) for each in listed]
+        envs, n_agents = envs_and_size(env, n_agents)
+        self.samplers = [Sampler.of(each, discount) for each in envs]
         kinds = {
             (each.rewards.shape, each.task.discount, np.packbits(each.legal).tobytes())
             for each in self.samplers
         }
-        if len(kinds) != 1 or (len(listed) > 1 and n_agents not in (1, len(listed))):
-            raise ValueError(
-                "env must be one MDP, or a list with one for each agent, all with the same states, "
-                f"actions and discount; got {len(listed)} for {n_agents} agents"
-            )
-        super().__init__(
-            self.samplers[0], max(checks.integer("n_agents", n_agents), len(listed)), seed, discount
-        )
-        if len(listed) > 1:
+        if len(kinds) > 1:
+            raise ValueError("the agents' MDPs must all have the same states, actions and discount")
+        super().__init__(self.samplers[0], n_agents, seed, discount)
+        if len(envs) > 1:
             self.blueprint = self.samplers  # type: ignore[assignment]
 
 
@@ -72,7 +67,7 @@ class FedSynQ(GenerativeTeam):
     ) -> None:
         super().__init__(env, n_agents, seed, discount)
         self.rate = Rate(learning_rate, self.discount)
-        self.sync_period = checks.integer("sync_period", sync_period, high=2**62)
+        self.sync_period = sync_period
         self.parts = AveragingParts.of(self.n_agents, aggregate, compress, error_feedback, faulty)
 
     def _draw(self, wanted: int) -> int:
@@ -103,7 +98,7 @@ class FedDVRQ(GenerativeTeam):
     Both T̂_B are on the same samples.
 
     Args:
-        batch: The constant in the sizes of a round.
+        batch: The constant factor in the sample sizes L and B.
     """
 
     saved = ("rounds", "waiting", "anchor", "recentred")
@@ -125,12 +120,12 @@ class FedDVRQ(GenerativeTeam):
         horizon = round(1 / (1 - self.discount), 9)
         self.batch = checks.number("batch", batch, ends="()") * horizon**2 / self.n_agents
         self.epoch_length = math.ceil(2 * horizon)
-        self.rounds = self.waiting = 0  # those done, and the samples towards the next
+        self.rounds = self.waiting = 0  # rounds done, and samples granted towards the next one
         self.anchor, self.recentred = self.first_parameters(), self.first_parameters()
         self.parts = AveragingParts.of(self.n_agents, aggregate, compress, error_feedback, faulty)
 
     def _draw(self, wanted: int) -> int:
-        """A round is drawn whole, so it does not matter how `learn` is called."""
+        """A round's samples are drawn at once, so how calls of `learn` split them is immaterial."""
         epoch, position = divmod(self.rounds, self.epoch_length)
         size = math.ceil(self.batch * (1 if position else 4 ** (epoch + 1)))
         if wanted < (missing := size - self.waiting):
@@ -146,7 +141,7 @@ class FedDVRQ(GenerativeTeam):
         return missing
 
     def _sync(self, base: Array | None, values: Array, size: int) -> None:
-        """Each agent moves its table to `base`, or its rewards, plus γ·`values` at next states."""
+        """Each agent sets Q = (`base` or r) + γ·(mean of `values` at `size` draws); then sync."""
         for index, learner in enumerate(self.learners):
             sampler = self.samplers[index % len(self.samplers)]
             tally = sampler.tally(self.rng, size)

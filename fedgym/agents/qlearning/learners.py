@@ -14,7 +14,7 @@ from fedgym.federation.seams import Learner, Step
 
 
 class QTable(Learner[Update, Array]):
-    """It plays the first of the best actions, and uploads what its table has changed by.
+    """It plays greedily, ties going to the first action, and uploads the change in its table.
 
     Attributes:
         q: [1, S, A], or for double Q-learning [2, S, A].
@@ -56,7 +56,7 @@ class QLearner(QTable):
 
     Attributes:
         updates: How often each entry of `q` was updated.
-        visits: The same since its last upload, if it is to `send_visits`.
+        visits: The same since its last upload, counted only if it `sends_visits`.
     """
 
     saved: tuple[str, ...] = ("updates", "visits", "random")
@@ -120,7 +120,7 @@ class QLearner(QTable):
 
 
 class DoubleQLearner(QLearner):
-    """A coin picks which of two tables to update, and the other judges."""
+    """A coin picks which of two tables to update, and the other gives the next state's value."""
 
     saved = ("coins",)
 
@@ -143,7 +143,7 @@ class DoubleQLearner(QLearner):
 
 @contextmanager
 def stacked(learners: Sequence[QTable], name: str) -> Iterator[Array]:
-    """That array of all learners as one, for a compiled loop to change."""
+    """The learners' arrays called `name` as one, for a compiled loop. Changes are written back."""
     parts = [getattr(learner, name) for learner in learners]
     whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
     try:

@@ -84,7 +84,7 @@ class FedLCBQ(Agent):
                 self._learn(own, rows, local[m], counts[m])
             self._sync(local, counts)
             done += length
-            # A period that the log cut short earns no longer one.
+            # If the log ended in mid-period, the next period grows only from what was played.
             self.period = max(self.period, math.floor((1 + 2 / self.horizon) * length + 1e-9))
         self._warn_if_nothing_was_learnt(logs.values())
         return self
@@ -93,7 +93,7 @@ class FedLCBQ(Agent):
         starts = np.concatenate([self._states(own.x[own.step == own.step.min()]) for own in logs])
         if any(own.reward.any() for own in logs) and not self.values[0, starts].any():
             warnings.warn(
-                "FedLCBQ has found no value where episodes start. Each sync takes a reward one "
+                "FedLCBQ has found no value where episodes start. Each sync carries a reward one "
                 f"step back, and syncs are at least {self.horizon} episodes apart: log more, "
                 f"shorten the time limit, or lower the penalty, which is {self.penalty:g} in the "
                 "rewards' units",
@@ -127,13 +127,10 @@ class FedLCBQ(Agent):
 
     def _values(self, index: int | None, x: Array, steps: Array) -> Array:
         """The policy's action comes first, and under a mask the best of the others."""
-        at = (
-            (x[:, 0] if self.first else steps).astype(int).clip(0, self.horizon - 1),
-            self._states(x),
-        )
-        return np.where(
-            np.arange(self.task.n_actions) == self.policy[at][:, None], np.inf, self.q_values[at]
-        )
+        steps = (x[:, 0] if self.first else steps).astype(int).clip(0, self.horizon - 1)
+        at = steps, self._states(x)
+        is_chosen = np.arange(self.task.n_actions) == self.policy[at][:, None]
+        return np.where(is_chosen, np.inf, self.q_values[at])
 
     def _probabilities(self, index: int, x: Array, legal: Array | None, step: int | None) -> Array:
         steps = np.full(len(x), self.clocks[index] if step is None else step)

@@ -77,7 +77,7 @@ def greedy(values: Array, legal: Array, uniform: float) -> int:
 
 @rule
 def pick(weights: Array, uniform: float) -> int:
-    """An index with a chance in proportion to its weight."""
+    """An index, with a probability in proportion to its weight."""
     total = below = chosen = 0  # a mask is then summed as integers, which is quicker
     for i in range(len(weights)):
         total += weights[i]
@@ -113,7 +113,7 @@ def update(
 ) -> None:
     """Q_k(s, a) ← (1 − η)·Q_k(s, a) + η·[r + γ·Q_judge(s′, best)], for best = argmax Q_k(s′, ·).
 
-    Q-learning is its own judge. Double Q-learning asks its other table.
+    In Q-learning `judge` is k, and in double Q-learning it is the other table.
     """
     s, a, reward, following, terminated = step
     future = 0.0 if terminated else q[judge, following, index(best)]
@@ -122,7 +122,7 @@ def update(
 
 @rule
 def toss(coin: float) -> tuple[int, int]:
-    """The table that double Q-learning updates, and the one that judges."""
+    """The table that double Q-learning updates, and the one that gives the next state's value."""
     k = int(coin < 0.5)
     return k, 1 - k
 
@@ -206,9 +206,9 @@ class Stretch(NamedTuple):
 
 
 class Leaders(NamedTuple):
-    """For each table and state, the sole best action, or −1, and a bound on the others' values.
+    """A cache of argmax Q: each row's sole best action, or −1, and a bound on its other values.
 
-    The leader seldom changes, so this spares most steps their two searches of a row.
+    The best action seldom changes, so most steps need no search, neither to act nor for the target.
     """
 
     action: Array

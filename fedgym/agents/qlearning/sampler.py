@@ -15,7 +15,7 @@ from fedgym.core.types import Array
 @stored_as("Sampler")
 @dataclass(frozen=True, eq=False)
 class Sampler:
-    """Agents read `rewards`, and learn of the kernel only through `table` and `tally`."""
+    """Agents may read `rewards`, but see the transitions only as samples: `table` and `tally`."""
 
     task: Task
     rewards: Array

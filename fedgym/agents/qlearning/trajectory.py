@@ -21,7 +21,7 @@ from fedgym.federation.compression import Compressor
 
 
 class TrajectoryAgent(TabularAgent):
-    """A `QLearner` for each agent. `_loop` names the compiled loop that takes the same steps."""
+    """A `QLearner` for each agent. `_loop` takes the same steps as they would, compiled."""
 
     def __init__(
         self, env: Problem, n_agents: int, seed: int | None, discount: float | None,
@@ -63,10 +63,8 @@ class QLearning(TrajectoryAgent):
     Learn  Q(s, a) ← (1 − η)·Q(s, a) + η·[r + γ·max Q(s′, ·)]
 
     Args:
-        discount: By default the env's own.
-        learning_rate: A number, "rescaled_linear" for 1/(1 + (1 − γ)t), or a function of t,
+        learning_rate: η: a number, "rescaled_linear" for 1/(1 + (1 − γ)t), or a function of t,
             which counts from 1 the updates of that pair.
-        behavior: The policy [S, A] to play. Without one the agent is ε-greedy.
     """
 
     def __init__(
@@ -133,7 +131,7 @@ class FedAsynQ(TrajectoryAgent, TabularTeam):
         seed: int | None = None,
     ) -> None:
         super().__init__(env, n_agents, seed, discount, learning_rate, behavior, epsilon)
-        self.sync_period = checks.integer("sync_period", sync_period, high=2**62)
+        self.sync_period = sync_period
         self.emphasis = _emphasis(averaging, self.rate)
         self.parts = AveragingParts.of(self.n_agents, aggregate, compress, error_feedback, faulty)
 

@@ -50,7 +50,7 @@ def compare(
             of one of those and a dict of arguments.
         episodes, steps: The budget of a run. For a table it is one pass by default. An agent
             that takes `total_episodes` or `total_steps` is told it, unless you set that.
-        seeds: How many, or which.
+        seeds: The number of seeds, or a list of them.
         n_agents: The size of each team, or a list of sizes to sweep. By default 8, or a table's
             number of sites.
         schedule: Who plays each episode, as in `fedgym.run`.
@@ -60,7 +60,7 @@ def compare(
         cluster: The address of a Dask scheduler to use instead.
         eval_every: Measure the greedy return every so many steps.
         metrics: More to measure then, and at the end, as in `fedgym.run`.
-        save: A file for the first agent, as its run on the first env, size and seed leaves it.
+        save: A file in which to save the first agent, trained on the first env, size and seed.
     """
     workers = None if workers is None else checks.integer("workers", workers)
     grid = _entries(env), _entries(agents)

@@ -33,7 +33,7 @@ class Comparison:
     """Totals are over all episodes. A `_ci` column is half a 95% t-interval over the seeds.
 
     Every table has a column for `n_agents` and for each argument that varies. `algorithm` is the
-    agent's label less the numbers that are swept.
+    agent's label without the numbers that are swept.
 
     Attributes:
         table: A row per env, agent and team size. On a labelled table, a last row gives the
@@ -121,7 +121,7 @@ class Comparison:
         )
 
     def _first_failure(self) -> list[str]:
-        """Its last line, unless there is nothing else to show."""
+        """The last line of its traceback, or all of that if no run has finished."""
         for (env, agent, seed), error in self.failures.items():
             cause = error.strip().splitlines()[-1] if len(self.runs) else error.strip()
             count = f"Failed runs: {len(self.failures):,}."
@@ -129,29 +129,17 @@ class Comparison:
         return [] if len(self.runs) else ["No run has finished."]
 
     def _shown(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        """A total return says little where episodes differ in length, so it gives way."""
+        """The tables to print. Where regret is unknown, return per episode replaces the total."""
         if not len(self.runs):
             return
         known = self.table["regret"].notna()
         size = ["n_agents"] if sizes_vary(self.table) else []
         scores = ["regret", "return"] * bool(known.any()) + RETURNS * (not known.all())
         if self.table["return_per_episode"].isna().all():  # no episodes were played, or counted
-            scores = [
-                name
-                for name in ("regret", "return", "greedy_return")
-                if self.table[name].notna().any()
-            ]
-        names = [
-            "env",
-            "agent",
-            *size,
-            "seeds",
-            *scores,
-            *self.metrics,
-            "messages",
-            "bytes",
-            "cpu_seconds",
-        ]
+            candidates = "regret", "return", "greedy_return"
+            scores = [name for name in candidates if self.table[name].notna().any()]
+        costs = "messages", "bytes", "cpu_seconds"
+        names = ["env", "agent", *size, "seeds", *scores, *self.metrics, *costs]
         yield "", readable(self.table, names)
         if self.sites is not None:
             first = self.sites["agent"].iloc[0]

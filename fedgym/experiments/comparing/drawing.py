@@ -93,7 +93,7 @@ def _curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, style: Keywords, offs
 
 
 def _sweep(axes: Axes, rows: pd.DataFrame, x: str, y: str, style: Keywords, shift: float) -> None:
-    """An agent that lacks the setting is a level line, to measure the others by."""
+    """An agent that lacks the setting is drawn as a horizontal line, for reference."""
     for level in rows.loc[rows[x].isna(), y].dropna():
         axes.axhline(level, **style | {"markevery": 1, "linewidth": 1})
     rows = rows[np.isfinite(rows[x].astype(float))]

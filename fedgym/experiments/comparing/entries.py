@@ -25,7 +25,7 @@ from fedgym.core.task import longest_episode
 from fedgym.core.types import Keywords, Unchecked
 from fedgym.envs.base import BatchEnv
 from fedgym.experiments.comparing.code import is_users, users_code
-from fedgym.experiments.comparing.grid import Budget, Description, Plain
+from fedgym.experiments.comparing.grid import Budget, Description, Plain, called
 from fedgym.experiments.running.sb3 import sb3_model
 from fedgym.federation.compression import Quantize, TopK
 from fedgym.storage.arguments import keywords_of
@@ -64,7 +64,7 @@ class Entry:
     def named(self, name: str) -> str:
         """The label, or else the name with the arguments that are short."""
         shown = [f"{k}={v}" for k, v in self.arguments.items() if isinstance(v, SHORT)]
-        return str(self.label or name + f"({', '.join(shown)})" * bool(shown))
+        return str(self.label or called(name, shown))
 
 
 class EnvMaker:
@@ -79,7 +79,7 @@ class EnvMaker:
             name = getattr(self.make, "__name__", "env")
         else:
             point: Unchecked = spec.entry_point
-            creator = portable(point if callable(point) else load_env_creator(point))
+            creator = serialisable(point if callable(point) else load_env_creator(point))
             self.make = functools.partial(gym.make, dataclasses.replace(spec, entry_point=creator))
             name = spec.name if spec.namespace == "fedgym" else spec.id
         self.varies = spec is not None and spec.namespace == "fedgym"
@@ -163,7 +163,7 @@ class AgentMaker:
 
 
 def _totals(budget: Budget, env: gym.Env) -> dict[str, int]:
-    """The budget in both units, where episodes have a longest length to convert by."""
+    """The budget in both episodes and steps, if the env has a horizon or a time limit."""
     length = longest_episode(env)
     if length == math.inf:
         return {f"total_{unit}": size for unit, size in dict(budget).items()}  # type: ignore[misc]
@@ -191,7 +191,7 @@ def described(value: object) -> Plain:
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
-        return value if abs(value) < float("inf") else str(value)
+        return value if math.isfinite(value) else str(value)
     if isinstance(value, list | tuple):
         return [described(item) for item in value]
     if isinstance(value, dict):
@@ -230,10 +230,10 @@ def _imported(source: Source) -> Callable:
             source = pkgutil.resolve_name(source)
         except (ImportError, AttributeError, ValueError) as error:
             raise ValueError(f"cannot import {source!r}: {error}") from error
-    return portable(source)
+    return serialisable(source)
 
 
-def portable(thing: T) -> T:
+def serialisable(thing: T) -> T:
     """Have the user's own module sent along to workers, which may not be able to import it."""
     module = inspect.getmodule(getattr(thing, "func", thing))
     if module and is_users(module):

@@ -11,7 +11,13 @@ import numpy as np
 
 from fedgym.core import checks
 from fedgym.experiments.comparing.code import users_code
-from fedgym.experiments.comparing.entries import AgentMaker, Entry, EnvMaker, described, portable
+from fedgym.experiments.comparing.entries import (
+    AgentMaker,
+    Entry,
+    EnvMaker,
+    described,
+    serialisable,
+)
 from fedgym.experiments.comparing.grid import DEFAULT_TEAM, Budget, Key, Settings
 from fedgym.experiments.comparing.playing import Job
 from fedgym.experiments.running.metrics import Metrics, measurer, named
@@ -49,7 +55,7 @@ class Experiment:
         self.sizes = [DEFAULT_TEAM] if n_agents is None else self._sizes(sizes)
         self.schedule, self.budget = schedule, self._budget(episodes, steps)
         self.eval_every = None if eval_every is None else checks.integer("eval_every", eval_every)
-        self.metrics = {name: portable(each) for name, each in named(metrics).items()}
+        self.metrics = {name: serialisable(each) for name, each in named(metrics).items()}
         for env in self.envs:
             self._check_agents_on(env)
 

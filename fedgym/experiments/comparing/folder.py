@@ -22,7 +22,7 @@ PACKAGES = ("numpy", "scipy", "numba", "gymnasium", "torch", "stable-baselines3"
 
 
 class Folder:
-    """Its `settings` hold all that was ever asked of it, and keys count in those."""
+    """Its `settings` list all the envs, agents and sizes ever run in it. A `Key` indexes those."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
         self.path, self.settings = path, settings

@@ -50,8 +50,13 @@ class Key(NamedTuple):
     seed: int
 
 
+def called(name: str, arguments: list[str]) -> str:
+    """A label such as "FedLinUCB(alpha=1)", or with no arguments the name."""
+    return f"{name}({', '.join(arguments)})" if arguments else name
+
+
 def identity(entry: Description) -> list[object]:
-    """What must be the same for it to be the same env or agent."""
+    """The fields on which two descriptions of one env or agent must agree."""
     return [entry.get(field) for field in ("name", "label", "arguments", "contents")]
 
 
@@ -113,6 +118,6 @@ def _joined_entries(
     entries = {entry["label"]: entry for entry in held}
     for entry in asked:
         if identity(entries.get(entry["label"], entry)) != identity(entry):
-            raise ValueError(f"it differs in {kind}: its {entry['label']!r} is another")
+            raise ValueError(f"it differs in {kind}: its {entry['label']!r} is another {kind[:-1]}")
         entries[entry["label"]] = entry
     return list(entries.values())

@@ -89,7 +89,7 @@ def _default_y(rows: pd.DataFrame, kind: Kind, metrics: list[str]) -> str:
 def _panels_and_lines(
     comparison: Comparison, points: pd.DataFrame, x: str, hue: str | None, kind: Kind
 ) -> dict[str, pd.Series]:
-    """A point has an env, an agent and a size. What `x` leaves of those names a panel or a line."""
+    """Each point's panel and line, named by whatever of its env, agent and size is not `x`."""
     used = {x, hue or x}
     frontier = kind is Kind.FRONTIER and hue != "agent"
     along = comparison.agents.swept() if frontier else []  # the numbers that a line runs through
@@ -132,7 +132,7 @@ def _joined(parts: list[pd.Series], points: pd.DataFrame) -> pd.Series:
 
 
 def _uncrowded(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """More lines than there are styles are shared out, with an algorithm's kept together."""
+    """Split a panel that has more lines than styles, keeping each algorithm's lines together."""
     lines = rows.drop_duplicates("_line")
     if len(lines) <= len(STYLES):
         yield rows

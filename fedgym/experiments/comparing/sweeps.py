@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import pandas as pd
 
-from fedgym.experiments.comparing.grid import Description, Plain
+from fedgym.experiments.comparing.grid import Description, Plain, called
 
 
 class Sweep:
@@ -86,15 +86,11 @@ def _shared_label(group: Sequence[Description], dropped: Collection[str]) -> str
         return stems.pop()
     name = str(group[0]["name"]).rpartition(":")[2] if isinstance(group[0]["name"], str) else ""
     rest = [f"{k}={v}" for k, v in group[0]["arguments"].items() if k not in dropped]
-    return _called(name or group[0]["label"], rest)
+    return called(name or group[0]["label"], rest)
 
 
 def _without(entry: Description, dropped: Collection[str]) -> str:
     name, bracket, inside = entry["label"].rpartition("(")
     if not (bracket and inside.endswith(")")):
         return entry["label"]
-    return _called(name, [x for x in inside[:-1].split(", ") if x.split("=")[0] not in dropped])
-
-
-def _called(name: str, arguments: Sequence[str]) -> str:
-    return name + f"({', '.join(arguments)})" * bool(arguments)
+    return called(name, [x for x in inside[:-1].split(", ") if x.split("=")[0] not in dropped])

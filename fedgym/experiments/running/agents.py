@@ -71,14 +71,14 @@ class Agents:
         return np.sum([(0, 0), *((each.bytes_up, each.bytes_down) for each in distinct)], axis=0)
 
     def traffic(self, index: int) -> Totals:
-        """So far, by the count that this agent adds to; zeros if it keeps none."""
+        """The totals so far of this agent's team; zeros if it counts no traffic."""
         owner = self.members[index] if isinstance(self.team, list | tuple) else self.team
         traffic = getattr(getattr(owner, "team", owner), "traffic", None)
         return (0, 0, 0) if traffic is None else traffic.totals()
 
 
 def whole(agent: AgentLike) -> AgentLike:
-    """All the members of a team of ours, in order, are that team."""
+    """The team itself, if `agent` lists all its members in order. Otherwise `agent`."""
     if isinstance(agent, list | tuple) and agent and isinstance(agent[0], Member):
         team = agent[0].team
         if list(agent) == list(team):
@@ -87,7 +87,7 @@ def whole(agent: AgentLike) -> AgentLike:
 
 
 def check_spaces(expected: Task | gym.Env, env: gym.Env, complaint: str) -> None:
-    """Another table or noise level moves a Box's bounds, which agents do not rely on."""
+    """A Box's bounds may differ, as with another table or noise level: no agent relies on them."""
     for name in ("observation_space", "action_space"):
         wanted, found = getattr(expected, name), getattr(env, name)
         counted = isinstance(wanted, spaces.Discrete | spaces.MultiDiscrete)
@@ -96,7 +96,7 @@ def check_spaces(expected: Task | gym.Env, env: gym.Env, complaint: str) -> None
 
 
 def plays_plainly(team: Agent) -> bool:
-    """Whether a quick driver may stand in for its members: a subclass has no steps of its own."""
+    """Whether a fast path may bypass its members: no subclass has changed how they step."""
     return is_ours(team, "act", "observe", "__getitem__", "new_learner")
 
 
@@ -110,5 +110,5 @@ def _refuse_unused_methods(team: type[Agent]) -> None:
 
 
 def sites_of_models(team: AgentLike) -> list[str | float]:
-    """The team's own list of the sites that its first agents' models belong to, if they do."""
+    """If each agent has its own model, the team's list of their sites, which `run` extends."""
     return team.site_names if isinstance(team, Agent) and team.has_own_models else []

@@ -28,7 +28,7 @@ from fedgym.wrappers.schedules import Schedule
 WINDOW_ENTRIES = 2**22  # of the states drawn at a time
 MAX_WINDOW = 2**16  # steps
 BLOCK_ENTRIES = 2**17  # of the features scored at a time, which should stay in cache
-SPARE_ENTRIES = 2**14  # of features, which take about as long to score as a block to begin
+SPARE_ENTRIES = 2**14  # scoring this many features costs about as much as starting a block
 
 
 def play_in_blocks(team: object, envs: AgentEnvs, schedule: Schedule, log: EpisodeLog) -> None:
@@ -142,11 +142,9 @@ class Window:
             regrets += regret
         trigger = cast(Predictable, client.trigger)
         kept = block.keep(trigger.quiet_below, max(1, trigger.quiet_episodes(client)))
-        client.episodes, client.samples = (
-            client.episodes + kept,
-            client.samples + kept * self.length,
-        )
-        self.returns[episodes], self.regrets[episodes] = returns, regrets  # the rest come again
+        client.episodes += kept
+        client.samples += kept * self.length
+        self.returns[episodes], self.regrets[episodes] = returns, regrets  # unkept ones are redone
         return kept
 
     def _seen(self, env: BatchEnv, state: Array) -> tuple[Array, Array | None]:
@@ -157,11 +155,9 @@ class Window:
 
 
 def _block_size(client: Client, interval: int) -> int:
-    """A little more than the episodes to its next trigger, if it spends as it has of late."""
-    trigger, features = (
-        cast(Predictable, client.trigger),
-        cast(LSVILearner, client.learner).features,
-    )
+    """A little more than the episodes to its next trigger, if Σ width² keeps its recent pace."""
+    trigger = cast(Predictable, client.trigger)
+    features = cast(LSVILearner, client.learner).features
     share = min(client.learner.spent / trigger.quiet_below, 1)
     played = max(interval + client.episodes, 2)
     likely = played * (1 - share) / max(bool(interval) + share, 1 / 4)

@@ -22,7 +22,7 @@ class Unplayable(gym.Env):
         self.action_space = task.action_space
 
     def reset(self, **_: object) -> Unchecked:
-        raise ValueError("a part of this env cannot be evaluated alone: pass one as eval_env")
+        raise ValueError("one agent's env cannot be taken out of this one: pass an eval_env")
 
 
 def single_env(crowd: Unchecked, n_agents: int) -> gym.Env:
@@ -78,10 +78,8 @@ def play_vector(run: Together, env: VectorEnv, seed: int | None) -> None:
 
 def play_parallel(run: Together, env: ParallelEnv, seed: int | None) -> None:
     """Agents are the env's `possible_agents`, in order. When none is left, it is reset."""
-    number, (obs, infos) = (
-        {name: m for m, name in enumerate(env.possible_agents)},
-        env.reset(seed=seed),
-    )
+    number = {name: m for m, name in enumerate(env.possible_agents)}
+    obs, infos = env.reset(seed=seed)
     while run.is_open:
         if not env.agents:
             obs, infos = env.reset()
@@ -93,10 +91,8 @@ def play_parallel(run: Together, env: ParallelEnv, seed: int | None) -> None:
         for name in actions:
             following, info = obs[name], infos.get(name, {})
             if "final_observation" in info:  # as in LockStep, whose episodes restart inside it
-                following, info = (
-                    info["final_observation"],
-                    info | {"action_mask": info.get("final_action_mask")},
-                )
+                following = info["final_observation"]
+                info = info | {"action_mask": info.get("final_action_mask")}
             ends = terminated[name] or info.get("episode_terminated", False)
             cut = truncated[name] or info.get("episode_truncated", False)
             run.observe(number[name], following, rewards[name], ends, cut, info)
@@ -108,7 +104,7 @@ def _copies(env: VectorEnv, obs: Unchecked, infos: Info) -> Iterator[tuple[Unche
 
 
 def _info_of(infos: Info, index: int) -> Info:
-    """A key is beside one with an underscore, which says which copies have it."""
+    """One copy's info. In a vector env's, `infos["_key"]` says which copies have `"key"`."""
     held = (key for key in infos if f"_{key}" in infos and infos[f"_{key}"][index])
     return {
         key: _info_of(infos[key], index) if isinstance(infos[key], Mapping) else infos[key][index]

@@ -42,10 +42,8 @@ def _no_episode_ended(team: Federation, returns: Array, steps: int) -> str | Non
 
 
 def _no_exchange(team: Federation) -> str | None:
-    if (
-        sum(learner.n_unsent for learner in team.learners) < team.steps_taken
-        or team.steps_taken < ENOUGH_STEPS
-    ):
+    unsent = sum(learner.n_unsent for learner in team.learners)
+    if unsent < team.steps_taken or team.steps_taken < ENOUGH_STEPS:
         return None
     if team.method.batch:  # its agents learn from their own rows meanwhile
         return None
@@ -59,7 +57,7 @@ def _no_exchange(team: Federation) -> str | None:
 
 
 def _reward_never_varies(team: Federation, returns: Array) -> str | None:
-    """Where episodes can end, their length is a signal too."""
+    """A constant reward is fine if the returns vary, as in CartPole."""
     samples, low, high, *_ = team.server.data.rewards
     enough = samples and team.steps_taken >= ENOUGH_STEPS and len(returns) >= ENOUGH_EPISODES
     if low < high or not enough or np.ptp(returns) > 1e-9 * abs(returns[0]):

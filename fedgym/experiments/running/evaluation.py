@@ -72,8 +72,8 @@ def evaluator(
     envs = [read_by(training.schema, each) for each in envs]
     for each in envs:
         check_spaces(training[0], each, "eval_env must have")
-    # Ours keep nothing across seeded resets, so one copy serves. A wrapper may, such as one that
-    # normalises, so others are copied anew each time, and now to fail early.
+    # Our envs keep no state across a seeded reset, so one copy serves all evaluations. Others may,
+    # as in a normalising wrapper, so they are copied each time. Copying them now only fails early.
     envs = [own if bare(own) else each for each, own in zip(envs, unused(envs), strict=True)]
     return lambda: greedy_return(agent, unused(envs), seed)
 
@@ -90,11 +90,9 @@ def _copy(env: gym.Env) -> gym.Env:
 
 def _models(team: Unchecked) -> list[AgentLike]:
     apart = hasattr(team, "__getitem__") and not hasattr(team, "predict")
-    return (
-        [team[m] for m in range(len(team))]
-        if apart or getattr(team, "has_own_models", False)
-        else [team]
-    )
+    if apart or getattr(team, "has_own_models", False):
+        return [team[m] for m in range(len(team))]
+    return [team]
 
 
 def _score(model: Unchecked, env: gym.Env, seed: int, episodes: int) -> float:

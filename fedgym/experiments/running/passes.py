@@ -14,10 +14,8 @@ def refuse_second_pass(agents: Agents, envs: AgentEnvs, schedule: Schedule, roun
     tables: list[Unchecked] = [env.unwrapped for env in envs.distinct]
     if not agents.private or not all(isinstance(table, Table) for table in tables):
         return
-    ids, nothing = (
-        np.concatenate([table.ids[table.rows, 1] for table in tables]),
-        np.empty(0, np.uint64),
-    )
+    ids = np.concatenate([table.ids[table.rows, 1] for table in tables])
+    nothing = np.empty(0, np.uint64)  # no fingerprints: a refusal must not depend on a row's values
     turns = copy.deepcopy(schedule).take(min(rounds, len(ids) + 1))
     played = np.bincount(np.take(envs.place, turns), minlength=len(tables))
     if (played > [len(table.rows) for table in tables]).any() or len(np.unique(ids)) < len(ids):
@@ -27,6 +25,6 @@ def refuse_second_pass(agents: Agents, envs: AgentEnvs, schedule: Schedule, roun
         )
     records = [each.learnt for each in agents.algorithms() if each.encoder.private]
     if any(learnt.overlaps(ids, nothing) for learnt in records):
-        raise ValueError("with privacy a row may be used only once, and some of this table's were")
+        raise ValueError("with privacy a row may be used only once, and some rows have been used")
     for learnt in records:
         learnt.add(ids, nothing)

@@ -14,7 +14,7 @@ from pettingzoo import ParallelEnv
 from fedgym.agents.base import Agent, Member
 from fedgym.core import checks
 from fedgym.core.files import PathLike
-from fedgym.core.task import Task, time_limit
+from fedgym.core.task import longest_episode
 from fedgym.core.threads import one_thread
 from fedgym.core.types import Array
 from fedgym.experiments.running.agents import (
@@ -68,15 +68,15 @@ def run(
             `observe`, or a list of such agents.
         env: A Gymnasium env that the agents share, a factory, or one env per agent. Or a
             vector env with a copy for each agent, or a PettingZoo parallel env.
-        episodes, steps: The budget, of all agents together. With a generative model, a step is
+        episodes, steps: The budget, counted over all agents. With a generative model, a step is
             one sample of every pair at every agent.
-        schedule: As in `AsyncParticipation`. Without one, a table's sites take turns as their
-            rows come, `FedAsynQ` agents step together, and other teams are drawn uniformly.
+        schedule: Who plays each episode, as in `AsyncParticipation`; by default a random agent.
+            But a table's row is played by its site, and some teams take a step each in turn.
         seed: Fixes the contexts, the noise and the schedule.
         progress: Show a bar, if the run is long and this is a terminal.
         network: Delays and loses the team's messages. It is for teams whose agents start the
             exchange, such as `Federation`.
-        eval_every: Enter the greedy return in `Result.evaluations` every so many steps.
+        eval_every: Record the greedy return in `Result.evaluations` every so many steps.
         eval_env: Where to evaluate; by default on a copy of `env`.
         metrics: More to measure then, and at the end: a dict from names to functions of the team,
             or "q_error" for max |Q − Q*|. `bytes_up` and `bytes_down` come with them.
@@ -92,7 +92,8 @@ def run(
     if play_crowd:
         if is_sb3(agent) or schedule is not None:
             raise ValueError(
-                "in such an env all agents step at once: it is for a team of ours, with no schedule"
+                "in a vector or parallel env all agents step at once: it takes no schedule, and no "
+                "Stable-Baselines3 model"
             )
         env = single_env(crowd, len(Agents(agent).members))
     env = cast(EnvLike, env)
@@ -145,7 +146,7 @@ def run(
         warn_of_moving_units(agents, envs)
         for team in agents.algorithms():
             team._expect(*(n and (n * len(team) // len(envs) or 1) for n in (expected, steps)))
-        names += envs.sites[len(names) :]  # the team now knows whose its other models are
+        names += envs.sites[len(names) :]  # the team's own list, which so learns the new sites
         with open_log(envs, agents.bytes_each_way) as log, one_thread():
             learn_by_sampling(agents, log)
             # The quick drivers play what they can, and stepping plays whatever is left.
@@ -155,9 +156,10 @@ def run(
                     play_compiled(agents.team, envs, log)
             if (together or play_crowd) and log.open:
                 side_by_side = Together(agents, log, transit)
-                play_crowd(side_by_side, crowd, seed) if play_crowd else play_together(
-                    side_by_side, envs
-                )
+                if play_crowd:
+                    play_crowd(side_by_side, crowd, seed)
+                else:
+                    play_together(side_by_side, envs)
                 side_by_side.finish()
             play_by_steps(agents, envs, turns, log, transit)
     result = log.result()
@@ -187,5 +189,5 @@ def _over(
 
 def _episodes_in(steps: int | None, envs: AgentEnvs) -> int | None:
     """How many episodes of full length fit in `steps`, if that length is known."""
-    length = time_limit(envs[0]) or Task.from_env(envs[0]).horizon
-    return -(-steps // length) if steps and length else None
+    length = longest_episode(envs[0])
+    return -(-steps // int(length)) if steps and length < math.inf else None

@@ -12,9 +12,10 @@ STRETCHES = 200
 
 
 def learn_by_sampling(agents: Agents, log: EpisodeLog) -> None:
-    """With a budget of steps no episode is played, and stretches of steps are entered for them.
+    """With a budget of steps no episode is played, and the log gets stretches of steps instead.
 
-    A budget of episodes, or a list of agents, is played by another driver, and sampled for here.
+    With a budget of episodes, or a list of agents, another driver plays, and a listener then draws
+    as many samples as there were steps.
     """
     teams = [each for each in agents.algorithms() if isinstance(each, GenerativeAgent)]
     starts = [team.samples for team in teams]

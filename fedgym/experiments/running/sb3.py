@@ -37,9 +37,9 @@ def sb3_model(
     actions and observations count from 0, wherever the env's start.
 
     Args:
-        name: Which algorithm.
-        env: The one that it will learn on.
-        seed: Fixes its draws.
+        name: The algorithm's name.
+        env: The env that the model will learn on.
+        seed: SB3's seed.
         settings: Arguments for SB3, which replace the tuned ones.
     """
     name = checks.choice("name", str(name).upper(), ALGORITHMS)
@@ -107,7 +107,7 @@ def _lent(model: BaseAlgorithm, env: gym.Env) -> Iterator[None]:
 
 
 def _paced(model: BaseAlgorithm, log: EpisodeLog, most: int) -> contextlib.AbstractContextManager:
-    """SB3's schedules run over a number of steps, here the one that the run is heading for."""
+    """SB3's schedules need a total of steps. With a budget of episodes, extrapolate it."""
     start, episodes = model.num_timesteps, log.episodes_left
     update, unsaved = model._update_current_progress_remaining, model._excluded_save_params()
 
@@ -124,7 +124,7 @@ def _paced(model: BaseAlgorithm, log: EpisodeLog, most: int) -> contextlib.Abstr
 
 @contextlib.contextmanager
 def _setting(thing: object, **attributes: object) -> Iterator[None]:
-    """These attributes for a while."""
+    """Set these attributes, and restore the old ones on exit."""
     before = {name: value for name, value in vars(thing).items() if name in attributes}
     vars(thing).update(attributes)
     try:
