@@ -17,6 +17,7 @@ RETURNED = (  # public, though only ever handed to the user
     "fedgym.experiments.offline.estimators.Estimate",
     "fedgym.service.site.RemoteAgent",
     "fedgym.service.decisions.Decision",
+    "fedgym.service.decisions.Ranking",
 )
 SOURCE_LINK = re.compile(r"\]\(\.\./([^)]+)\)")
 
