@@ -22,9 +22,10 @@ lint: .venv/dev
 docs: .venv/dev
 	$(BIN)/mkdocs build --strict
 
+# Hours for all of them. `make bench NAMES="speed safety.wild"` runs some.
+NAMES ?= all
 bench: .venv/dev .venv-peers/ready
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python -m benchmarks $(NAMES)
 
 .venv/plain: pyproject.toml
 	$(PYTHON) -m venv .venv

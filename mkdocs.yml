@@ -34,5 +34,5 @@ nav:
   - Start: [tutorial.md, how-it-works.md, running.md]
   - If you study algorithms: [envs.md, algorithms.md, function-classes.md, q-learning.md, deep.md, your-algorithm.md, averaging.md, comparing.md]
   - If you have sites: [your-env.md, your-table.md, your-regressor.md, decisions.md, deploying.md, privacy.md, faults.md, personal.md, logs.md]
-  - Measured: [results.md, claims.md, speed.md]
+  - Results: results.md
   - Reference: [api.md, saving.md, Changelog: CHANGELOG.md, contributing.md]

@@ -1,16 +1,13 @@
-"""Gymnasium's control tasks with one default setting.
-
-python benchmarks/control.py [alone] [team] [later]
-"""
+"""The kernel class on Gymnasium's control tasks, with one setting."""
 
 import gymnasium as gym
 import numpy as np
-from measure import run_chosen
+from measure import run_chosen, seeds, sized, spread
 
 import fedgym
 from fedgym.agents import AsyncNLSVIUCB
-from fedgym.core.threads import one_torch_thread
 from fedgym.experiments.parallel import in_parallel
+from fedgym.experiments.running.evaluation import greedy_return
 
 # The mean of the last ten training episodes to reach, and the steps to reach it in.
 GOALS = {"MountainCar-v0": (-140, 5000), "Acrobot-v1": (-120, 6000), "CartPole-v1": (400, 10_000)}
@@ -40,7 +37,7 @@ def steps_to_goal(env_id, seed, n_agents=1):
     env, returns, steps = gym.make(env_id), [], 0
     team = learner(env, seed, n_agents)
     while not reached(env_id, returns):
-        if steps > (2 + n_agents) * GOALS[env_id][1]:
+        if steps > sized((2 + n_agents) * GOALS[env_id][1]):
             return np.inf
         turn, start = [len(returns) % n_agents], None if returns else seed
         result = fedgym.run(team, env, episodes=1, schedule=turn, seed=start)
@@ -55,55 +52,38 @@ def zoo_settings(env_id):
     return dict(zip(ZOO_KEYS, ZOO[env_id][1], strict=True), policy_kwargs={"net_arch": [256, 256]})
 
 
-def dqn_steps_to_goal(env_id, seed):
-    from stable_baselines3 import DQN
-
-    budget, settings = ZOO[env_id][0], zoo_settings(env_id)
-    env = gym.wrappers.RecordEpisodeStatistics(gym.make(env_id), buffer_length=10)
-    model = DQN("MlpPolicy", env, seed=seed, device="cpu", **settings)
-    with one_torch_thread():
-        model.learn(budget, lambda *_: not reached(env_id, list(env.return_queue)))
-    return model.num_timesteps if model.num_timesteps < budget else np.inf
-
-
 def greedy_returns(env_id, seed):
     """Of `predict` over 20 episodes, after the budget and after five times as much."""
     env, means = gym.make(env_id), []
-    agent, budget = learner(env, seed), GOALS[env_id][1]
+    agent, budget = learner(env, seed), sized(GOALS[env_id][1])
     for steps in (budget, 4 * budget):
         fedgym.run(agent, env, steps=steps, seed=seed + steps, progress=False)
-        total = 0
-        for episode in range(20):
-            obs, done = env.reset(seed=episode)[0], False
-            while not done:
-                obs, reward, terminated, truncated, _ = env.step(int(agent.predict(obs)[0]))
-                total, done = total + reward, terminated or truncated
-        means.append(total / 20)
+        means.append(greedy_return(agent, env, seed, sized(20)))
     return means
 
 
 def alone():
     """Steps to the goal for one agent"""
     for env_id, (_, budget) in GOALS.items():
-        steps = np.array(in_parallel(steps_to_goal, [(env_id, seed) for seed in range(20)]))
+        steps = np.array(in_parallel(steps_to_goal, [(env_id, seed) for seed in seeds(20)]))
         print(
-            f"  {env_id}: median {np.median(steps[:5]):,.0f} of seeds 0 to 4, "
-            f"{np.median(steps):,.0f} of 20; {np.sum(steps <= budget)} of 20 within {budget:,}"
+            f"  {env_id}: median {np.median(steps):,.0f}; "
+            f"{np.sum(steps <= budget)} of {len(steps)} within {budget:,}"
         )
 
 
 def team():
     """Steps per agent for a team of eight, median of five seeds"""
     for env_id in GOALS:
-        steps = in_parallel(steps_to_goal, [(env_id, seed, 8) for seed in range(5)])
+        steps = in_parallel(steps_to_goal, [(env_id, seed, 8) for seed in seeds(5)])
         print(f"  {env_id}: {np.median(steps) / 8:,.0f}")
 
 
 def later():
     """The greedy policy's return after the budget, and after five times as long, five seeds"""
     for env_id in GOALS:
-        early, late = np.transpose(in_parallel(greedy_returns, [(env_id, s) for s in range(5)]))
-        print(f"  {env_id}: {np.sort(early).round()}, then {np.sort(late).round()}")
+        early, late = np.transpose(in_parallel(greedy_returns, [(env_id, s) for s in seeds(5)]))
+        print(f"  {env_id}: {spread(early)}, then {spread(late)}")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from measure import make, run_chosen, seeds, sized
+from measure import Missing, make, run_chosen, seeds, sized
 
 import fedgym
 
@@ -153,7 +154,7 @@ def recommender():
 
 
 def clicks():
-    """The same with sums, where only clicks are reported"""
+    """The recommender's click rate with sums, where only clicks are reported"""
     print(f"  {np.mean([ours('sums', seed, zeros=False) for seed in seeds(3)]):.4f}")
 
 
@@ -179,6 +180,8 @@ def speed():
 
 def requests():
     """Requests a second to /decide, and to an empty FastAPI route"""
+    if not shutil.which("wrk"):
+        raise Missing("it needs `wrk` on the path")
     schema = fedgym.Schema.declare({"age": (18, 90), "plan": "category"}, actions=["A", "B", "C"])
     with served(schema, "sums") as (url, (token,), folder):
         body = json.dumps({"context": {"age": 41, "plan": "gold"}})
@@ -187,7 +190,7 @@ def requests():
         site, found = [*FEDGYM, "site", url, "--state", f"{folder}/site", "--port", "0"], []
         for command in (site, [sys.executable, "-c", EMPTY_ROUTE]):
             with url_of(*command, env=os.environ | {"FEDGYM_TOKEN": token}) as own:
-                for seconds in (3, sized(8, 1)):  # the first warms it up
+                for seconds in (sized(3), sized(8, 1)):  # the first warms it up
                     load = (
                         "wrk",
                         "-t1",

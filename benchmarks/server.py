@@ -1,4 +1,4 @@
-"""1,000 sites against a real server on loopback, a hung server, and a restart with 10⁶ samples."""
+"""A real server on loopback: under load, hung, and killed."""
 
 import contextlib
 import signal
@@ -11,12 +11,14 @@ from pathlib import Path
 
 import httpx
 import numpy as np
-from measure import make
+import soak
+from measure import QUICK, make, run_chosen, sized
 
 import fedgym
 from fedgym.service.database import Database
 
-AGENTS, SAMPLES = 1000, 10**6
+AGENTS, SAMPLES = sized(1000), sized(10**6, 500)
+TEAM = 'agent = "AsyncNLinUCB"\nenv = "LinearBandit"\nalpha = 0\nshare = "rows"'
 
 
 @contextlib.contextmanager
@@ -47,8 +49,8 @@ def site(agent, rounds):
     return waits
 
 
-def load(url, tokens, rounds, at_once):
-    agents = [fedgym.connect(url, token, timeout=60) for token in tokens]
+def exchanges(url, tokens, rounds, at_once):
+    agents = [fedgym.connect(url, token, allow_rows=True, timeout=60) for token in tokens]
     start = time.perf_counter()
     with ThreadPoolExecutor(at_once) as pool:
         waits = np.concatenate(list(pool.map(site, agents, [rounds] * len(agents))))
@@ -61,11 +63,15 @@ def load(url, tokens, rounds, at_once):
 
 def decide_with_the_server_hung(url, token, process):
     """The 99th percentile of `decide`, as a ratio to that with the server up."""
-    agent, env, tails = fedgym.connect(url, token, background=True), make("LinearBandit"), []
+    agent, env, tails = (
+        fedgym.connect(url, token, allow_rows=True, background=True),
+        make("LinearBandit"),
+        [],
+    )
     for state in (signal.SIGCONT, signal.SIGSTOP):
         process.send_signal(state)
         waits = []
-        for _ in range(2000):
+        for _ in range(sized(2000)):
             obs, start = env.reset()[0], time.perf_counter()
             decision = agent.decide(obs)
             waits.append(time.perf_counter() - start)
@@ -80,19 +86,19 @@ def fill(url, tokens, samples):
     """In logs of 100 rows, which is quicker than playing each."""
     env = make("LinearBandit")
     log = fedgym.record(fedgym.agents.RandomAgent(env), env, episodes=100)
-    with fedgym.connect(url, tokens[0], timeout=60) as agent:
+    with fedgym.connect(url, tokens[0], allow_rows=True, timeout=60) as agent:
         for _ in range(-(-samples // len(log))):
             agent.fit(log)
 
 
-def main(folder):
+def measure(folder):
     database = Database(folder)
     tokens = [database.add_token(f"site {number}") for number in range(AGENTS)]
-    (folder / "team.toml").write_text('agent = "AsyncNLinUCB"\nenv = "LinearBandit"\nalpha = 0')
+    (folder / "team.toml").write_text(TEAM)
     with server(folder) as (url, empty, process):
-        print("One site that talks every round:", load(url, tokens[:1], 500, 1))
-        print(f"{AGENTS:,} such sites at once:", load(url, tokens, 3, AGENTS))
-        print(f"It holds {database.status()['samples']:,} samples of {500 + 3 * AGENTS:,}")
+        print("One site that talks every round:", exchanges(url, tokens[:1], sized(500), 1))
+        print(f"{AGENTS:,} such sites at once:", exchanges(url, tokens, 3, AGENTS))
+        print(f"It holds {database.status()['samples']:,} samples of {sized(500) + 3 * AGENTS:,}")
         ratio = decide_with_the_server_hung(url, tokens[0], process)
         print(f"The 99th percentile of decide, with the server hung ÷ up: {ratio:.2f}", flush=True)
         fill(url, tokens, SAMPLES - database.status()["samples"])
@@ -104,6 +110,16 @@ def main(folder):
         )
 
 
+def load():
+    """Sites that send a row every round; then a hung server, and a restart with 10⁶ samples"""
+    with tempfile.TemporaryDirectory() as folder:
+        measure(Path(folder))
+
+
+def kills():
+    """Rewards reported and held, while the server and two sites are killed for two minutes"""
+    soak.main(0 if QUICK else 120)
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    run_chosen(load, kills)

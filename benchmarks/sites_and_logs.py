@@ -1,18 +1,15 @@
-"""Personal models, FedAvg and learning from logs on Gymnasium's own envs, with default settings.
-
-python benchmarks/sites_and_logs.py [PART ...]
-"""
+"""Personal models, FedAvg and learning from logs on Gymnasium's envs, with default settings."""
 
 import gymnasium as gym
 import numpy as np
-from measure import pole, run_chosen, spread
+from measure import QUICK, pole, run_chosen, seeds, sized, spread
 
 import fedgym
 from fedgym.agents import FedAvg, Federation, Independent, RandomAgent
 from fedgym.experiments.parallel import in_parallel
 from fedgym.experiments.running.evaluation import greedy_return
 
-SEEDS = range(5)
+SEEDS = seeds(5)
 SUCCESS_RATES = 1 / 3, 0.6, 0.8, 1
 WAYS = {
     "alone": (Independent, {}),
@@ -25,8 +22,10 @@ def returns_on_lakes(way, seed):
     envs = [gym.make("FrozenLake-v1", success_rate=rate) for rate in SUCCESS_RATES]
     cls, options = WAYS[way]
     team = cls(envs[0], n_agents=4, functions="tabular", discount=0.99, seed=seed, **options)
-    fedgym.run(team, envs, episodes=4000, seed=seed, progress=False)
-    return [greedy_return(member, env, seed, 500) for member, env in zip(team, envs, strict=True)]
+    fedgym.run(team, envs, episodes=sized(4000), seed=seed, progress=False)
+    return [
+        greedy_return(member, env, seed, sized(500)) for member, env in zip(team, envs, strict=True)
+    ]
 
 
 def lakes():
@@ -39,7 +38,7 @@ def lakes():
 def returns_on_poles(seed):
     envs = [pole(length) for length in (0.25, 0.5, 0.75, 1)]
     team = FedAvg(envs, "PPO", seed=seed)
-    fedgym.run(team, envs, steps=4 * 16_384, seed=seed, progress=False)
+    fedgym.run(team, envs, steps=sized(4 * 16_384), seed=seed, progress=False)
     return [greedy_return(team, env, seed) for env in envs]
 
 
@@ -51,15 +50,16 @@ def poles():
 
 def return_from_a_log(functions, seed):
     env = gym.make("CartPole-v1")
-    log = fedgym.record(RandomAgent(env, seed=seed), env, 300, seed=seed)[:5000]
-    team = Federation(env, functions=functions, exploration="pessimism", discount=0.99, seed=seed)
-    return greedy_return(team.fit(log), env, seed, 20)
+    log = fedgym.record(RandomAgent(env, seed=seed), env, sized(300), seed=seed)[:5000]
+    options = {"exploration": "pessimism", "discount": 0.5 if QUICK else 0.99}  # it sets the work
+    team = Federation(env, functions=functions, seed=seed, **options)
+    return greedy_return(team.fit(log), env, seed, sized(20))
 
 
 def cart_pole():
     """The greedy return after fitting 5,000 steps of random play"""
     for functions in ("neural", "kernel"):
-        returns = in_parallel(return_from_a_log, [(functions, seed) for seed in range(10)])
+        returns = in_parallel(return_from_a_log, [(functions, seed) for seed in seeds(10)])
         print(f"  {functions}: {spread(returns)}, over 400 in {np.sum(np.array(returns) > 400)}")
 
 

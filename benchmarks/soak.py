@@ -21,11 +21,20 @@ import fedgym
 from fedgym.service.database import Database
 
 SITES, THREADS = ("north", "south"), 8
-TEAM = 'agent = "Federation"\nalpha = 0.01\n[task]\nn_actions = 2\nn_features = 2\nhorizon = 1'
+TEAM = """
+agent = "Federation"
+share = "rows"
+alpha = 0.01
+[task]
+n_actions = 2
+n_features = 2
+horizon = 1
+"""
 
 
 def site(name, url, token, last):
-    with fedgym.connect(url, token, state=name, background=True, timeout=60) as agent:
+    options = {"allow_rows": True, "background": True, "timeout": 60}
+    with fedgym.connect(url, token, state=name, **options) as agent:
         noted = os.open(f"{name}.ids", os.O_CREAT | os.O_APPEND | os.O_WRONLY)
         for key in Path(f"{name}.ids").read_text().split():
             with contextlib.suppress(ValueError):  # it already has its reward
@@ -42,7 +51,7 @@ def site(name, url, token, last):
         list(ThreadPoolExecutor(THREADS).map(work, range(THREADS)))
 
 
-def main(seconds):
+def soak(seconds):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     Path("team.toml").write_text(TEAM)
@@ -85,8 +94,12 @@ def main(seconds):
     print(f"{kills} kills: {reported} rewards reported, {database.status()['samples']} held")
 
 
+def main(seconds):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        soak(seconds)
+
+
 if __name__ == "__main__" and len(sys.argv) > 2:
     site(*sys.argv[1:])
 elif __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        main(float(sys.argv[1]) if sys.argv[1:] else 600)
+    main(float(sys.argv[1]) if sys.argv[1:] else 600)

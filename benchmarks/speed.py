@@ -1,22 +1,19 @@
 """Our speed as a ratio to a peer's or to a floor, on the same work and one thread.
 
-    python benchmarks/speed.py [ROW ...]    `make bench` sets up the peers and runs all rows
-
 Each ratio is of CPU times taken back to back, and is repeated to show its spread.
+`make .venv-peers/ready` installs the peers, or PEERS_PYTHON names a Python that has them.
 """
 
 import json
 import os
+import pickle
 import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-import control
 import gymnasium as gym
 import numpy as np
-from measure import make, run_chosen, spread, timed
+from measure import Missing, make, run_chosen, seeds, sized, spread, timed
 
 import fedgym
 from fedgym import registry
@@ -27,18 +24,21 @@ HERE = Path(__file__).parent
 PEERS = os.environ.get("PEERS_PYTHON", HERE.parent / ".venv-peers/bin/python")
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 REPEATS = 5
+ROUNDS = sized(200_000)
 ARM_BANDITS = "LinearBandit", "LogisticBandit", "QuadraticBandit", "NeuralBandit"
 FINITE_ENVS = "LinearMDP", "QuadraticMDP", "RiverSwim", "CombinationLock", *registry.DISCOUNTED_ENVS
 
 
 def report(name, ratio, repeats=REPEATS):
     """`ratio(seed)` returns a ratio and a remark on how well each side learnt."""
-    ratios, remarks = zip(*map(ratio, range(repeats)), strict=True)
+    ratios, remarks = zip(*map(ratio, seeds(repeats)), strict=True)
     print(f"  {name}: {spread(ratios)}. {remarks[0]}", flush=True)
 
 
 def peer(name, **data):
     """Its units of work a second, and how well it learnt."""
+    if not Path(PEERS).exists():
+        raise Missing("it needs the peers: `make .venv-peers/ready`")
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "data.npz"), **data)
         command = [PEERS, HERE / "peers.py", name, path]
@@ -69,20 +69,20 @@ def bandit():
 
     def ours(seed):
         env, team, *_ = wide_bandit(seed)
-        return timed(fedgym.run, team, env, episodes=200_000, seed=seed)
+        return timed(fedgym.run, team, env, episodes=ROUNDS, seed=seed)
 
     def against_mabwiser(seed):
-        arms, theta, noise = wide_bandit(seed, 3000)[2:]
+        arms, theta, noise = wide_bandit(seed, n := sized(3000))[2:]
         rate, regret = peer("mabwiser", arms=arms.astype(float), theta=theta, noise=noise)
         seconds, result = ours(seed)
-        remark = f"Regret at 3,000 rounds: ours {result.regret[2999]:.1f}, theirs {regret:.1f}"
-        return 200_000 / seconds / rate, remark
+        remark = f"Regret at {n:,} rounds: ours {result.regret[n - 1]:.1f}, theirs {regret:.1f}"
+        return ROUNDS / seconds / rate, remark
 
     def against_floor(seed):
-        return ours(seed)[0] / seconds_to_draw((100, 25, 25), 2000), ""
+        return ours(seed)[0] / seconds_to_draw((100, 25, 25), ROUNDS // 100), ""
 
-    report("rounds a second ÷ MABWiser's", against_mabwiser)
     report("time ÷ NumPy's for drawing the arms", against_floor)
+    report("rounds a second ÷ MABWiser's", against_mabwiser)
 
 
 def loop():
@@ -109,7 +109,7 @@ def loop():
         return regret
 
     def ratio(seed):
-        _, team, arms, theta, noise = wide_bandit(seed, 50_000)
+        _, team, arms, theta, noise = wide_bandit(seed, sized(50_000))
         data = arms.reshape(len(arms), -1), (arms @ theta).tolist(), noise.tolist()
         (own, regret), (theirs, their_regret) = timed(ours, team, *data), timed(by_hand, *data)
         return own / theirs, f"Regret: ours {regret:.1f}, theirs {their_regret:.1f}"
@@ -120,7 +120,7 @@ def loop():
 def digits():
     """One pass over the digits"""
     env = make("DigitsBandit")
-    order = np.random.default_rng(0).permutation(1797)
+    order = np.random.default_rng(0).permutation(1797)[: (n := sized(1797))]
     data = {"rows": env.unwrapped.contexts[order], "labels": env.unwrapped.answers[order]}
     peers = {name: peer(name, **data) for name in ("river", "vowpal_wabbit")}
     for name, (rate, mistakes) in peers.items():
@@ -129,15 +129,14 @@ def digits():
 
     for settings in (
         {"n_agents": 1, "alpha": 600, "ridge": 10},
-        {"n_agents": 8, "alpha": 50, "ridge": 20},
         {"n_agents": 8},
         {"n_agents": 8, "functions": "kernel"},
     ):
 
         def ratio(seed, settings=settings):
             team = AsyncNLinUCB(env, seed=seed, **settings)
-            seconds, result = timed(fedgym.run, team, env, episodes=1797, seed=seed)
-            return 1797 / seconds / peer(faster, **data)[0], f"{result.regret[-1]:.0f} mistakes"
+            seconds, result = timed(fedgym.run, team, env, episodes=n, seed=seed)
+            return n / seconds / peer(faster, **data)[0], f"{result.regret[-1]:.0f} mistakes"
 
         report(f"rounds a second ÷ {faster}'s, {settings}", ratio)
 
@@ -147,7 +146,7 @@ def logs():
 
     def ratio(seed):
         env = make("LinearBandit")
-        log = fedgym.record(RandomAgent(env), env, 10_000, seed=seed)
+        log = fedgym.record(RandomAgent(env), env, sized(10_000), seed=seed)
         fitted, looped = (AsyncNLinUCB(env, seed=seed) for _ in range(2))
         rows = list(zip(log.observations, log.actions, log.rewards, strict=True))
         by_rows = timed(lambda: [looped.observe(*row, None, True, False) for row in rows])[0]
@@ -156,7 +155,7 @@ def logs():
     report("fit's time ÷ a loop over observe", ratio)
 
 
-def seconds_a_step(env, n=50_000):
+def seconds_a_step(env):
     """With no agent: actions are drawn beforehand, and episodes restart."""
 
     def play(actions):
@@ -166,6 +165,7 @@ def seconds_a_step(env, n=50_000):
                 env.reset()
 
     env.reset(seed=0)
+    n = sized(50_000)
     return (
         timed(play, np.random.default_rng(0).integers(env.action_space.n, size=n).tolist())[0] / n
     )
@@ -177,9 +177,9 @@ def mdp():
     def ratio(seed):
         env = make("LinearMDP")
         team = AsyncNLSVIUCB(env, n_agents=8, seed=seed)
-        seconds, result = timed(fedgym.run, team, env, episodes=100_000, seed=seed)
+        seconds, result = timed(fedgym.run, team, env, episodes=sized(100_000), seed=seed)
         lake = seconds_a_step(gym.make("FrozenLake-v1"))
-        return lake * 500_000 / seconds, f"Regret {result.regret[-1]:.0f}"
+        return lake * result.lengths.sum() / seconds, f"Regret {result.regret[-1]:.0f}"
 
     report("steps a second ÷ FrozenLake's with no agent", ratio)
 
@@ -201,80 +201,58 @@ def q_learning():
 
     def ratio(seed):
         agent = QLearning(env, seed=seed)
-        seconds, _ = timed(fedgym.run, agent, env, steps=5 * 10**7, seed=seed)
+        seconds, _ = timed(fedgym.run, agent, env, steps=(n := sized(5 * 10**7)), seed=seed)
         rate, policy = peer("pymdptoolbox", transitions=model.transitions, rewards=model.rewards)
         ours, theirs = (
             np.mean(model.evaluate(p) / best) for p in (agent.q_values.argmax(1), policy)
         )
         return (
-            5 * 10**7 / seconds / rate,
+            n / seconds / rate,
             f"Policy's value ÷ V*: ours {ours:.3f}, theirs {theirs:.3f}",
         )
 
-    report("updates a second ÷ pymdptoolbox's", ratio, repeats=21)
-
-
-def env_steps():
-    """One step through gym.make, as a share of FrozenLake-v1's time"""
-    for name in FINITE_ENVS:
-        env = make(name, **needs(name))
-
-        def ratio(_, env=env):
-            return seconds_a_step(env) / seconds_a_step(gym.make("FrozenLake-v1")), ""
-
-        report(name, ratio)
+    report("updates a second ÷ pymdptoolbox's", ratio)
 
 
 def vector():
     """gym.make_vec with 256 copies: steps a second ÷ SyncVectorEnv's"""
 
     def seconds(name, n, **options):
-        envs = gym.make_vec(registry.env_id(name), 256, **needs(name), **options)
+        envs = gym.make_vec(registry.env_id(name), sized(256), **needs(name), **options)
         envs.reset(seed=0)
-        actions = np.random.default_rng(0).integers(2, size=(n, 256))
-        return timed(lambda: [envs.step(row)[1] for row in actions])[0] / n
+        actions = np.random.default_rng(0).integers(2, size=(sized(n), envs.num_envs))
+        return timed(lambda: [envs.step(row)[1] for row in actions])[0] / len(actions)
 
     def one_by_one(name):
         same_step = {"autoreset_mode": gym.vector.AutoresetMode.SAME_STEP}
         return seconds(name, 60, vectorization_mode="sync", vector_kwargs=same_step)
 
-    def floor(_):
-        return one_by_one("LinearBandit") / (seconds_to_draw((256, 20, 10), 500) / 500), ""
-
     for name in (*FINITE_ENVS, "DigitsBandit", *ARM_BANDITS):
         report(name, lambda _, name=name: (one_by_one(name) / seconds(name, 1000), ""))
-    report("NumPy only drawing LinearBandit's arms", floor)
 
 
-def control_tasks():
-    """CPU time to reach the goal of a control task ÷ DQN's with RL Zoo's settings"""
-    for env_id in control.GOALS:
-
-        def ratio(seed, env_id=env_id):
-            own, steps = timed(control.steps_to_goal, env_id, seed)
-            theirs, their_steps = timed(control.dqn_steps_to_goal, env_id, seed)
-            print(f"    seed {seed}: {steps} steps, {own:.1f} s; DQN {their_steps}, {theirs:.0f} s")
-            return own / theirs, ""
-
-        report(env_id, ratio, repeats=3)
-
-
-def importing():
-    """import fedgym"""
-
-    def seconds(modules):
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", f"import {modules}"], check=True)
-        return time.perf_counter() - start
-
-    def ratio(_):
-        return seconds("fedgym") / seconds("gymnasium, pettingzoo"), ""
-
-    report("time ÷ importing gymnasium and pettingzoo", ratio, repeats=11)
+def growth():
+    """Time, and all that a team of 8 holds, for ten times the work"""
+    kernel = {"functions": "kernel", "discount": 0.99}
+    for env, cls, options, unit, least in (
+        (make("LinearBandit"), AsyncNLinUCB, {}, "episodes", 10**5),
+        (make("LinearMDP"), AsyncNLSVIUCB, {}, "episodes", 10**4),
+        (gym.make("CartPole-v1"), AsyncNLSVIUCB, kernel, "steps", 5000),
+        (make("NeuralBandit"), AsyncNLinUCB, {"functions": "neural"}, "episodes", 2000),
+    ):
+        found = []
+        for size in (10, sized(least), 10 * sized(least)):  # the first loads what it needs
+            team = cls(env, n_agents=8, seed=0, **options)
+            seconds, _ = timed(fedgym.run, team, env, seed=0, progress=False, **{unit: size})
+            found.append((seconds, len(pickle.dumps(team))))
+        time, memory = np.divide(found[2], found[1])
+        print(
+            f"  {env.spec.name} {options}, to {size:,} {unit}: time ×{time:.1f}, to "
+            f"{seconds:.1f} s; memory ×{memory:.1f}, to {found[2][1] / 1e6:.2f} MB",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
     with one_thread():
-        run_chosen(
-            bandit, loop, digits, logs, mdp, q_learning, env_steps, vector, importing, control_tasks
-        )
+        run_chosen(bandit, loop, digits, logs, mdp, q_learning, vector, growth)

@@ -2,16 +2,14 @@
 
 Each gets 12 settings per family of envs: its defaults and 11 drawn at random. A setting plays
 two runs, on seeds that no reported figure uses, and the lowest mean log regret wins.
-
-    python benchmarks/tune.py [FAMILY [LABEL ...]]
 """
 
 import json
-import sys
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from measure import QUICK, run_chosen, sized
 
 import fedgym
 from fedgym import registry
@@ -19,7 +17,7 @@ from fedgym.experiments import tuned
 from fedgym.experiments.parallel import in_parallel
 from fedgym.experiments.table1 import ALGORITHMS, FAMILIES
 
-CANDIDATES = 12
+CANDIDATES = sized(12, 2)
 SEEDS = (1000, 1001)
 NETWORKS = [{"net_arch": [64, 64]}, {"net_arch": [128]}, {"net_arch": []}]
 CHOICES = {
@@ -56,11 +54,11 @@ CHOICES = {
 SB3 = {name: (name, {}) for name in ALGORITHMS}
 PROBLEMS = {
     **{
-        name: (f.envs, {"episodes": f.episodes}, f.agents(f.episodes))
+        name: (f.envs, {"episodes": sized(f.episodes, 5)}, f.agents(f.episodes))
         for name, f in FAMILIES.items()
     },
-    "tables": (["DigitsBandit"] * 2, {"episodes": 1797}, SB3),
-    "discounted": (["HeterogeneousCoverage", "RobustHard"], {"steps": 5000}, SB3),
+    "tables": (["DigitsBandit"] * 2, {"episodes": sized(1797)}, SB3),
+    "discounted": (["HeterogeneousCoverage", "RobustHard"], {"steps": sized(5000)}, SB3),
 }
 
 
@@ -83,26 +81,49 @@ def log_regret(env_name, budget, name, arguments, seed):
     return np.log1p(fedgym.run(agent, env, seed=seed, progress=False, **budget).regret[-1])
 
 
-def main():
+def tune(family):
     path = Path(tuned.__file__).with_suffix(".json")
-    for family in sys.argv[1:2] or PROBLEMS:
-        envs, budget, agents = PROBLEMS[family]
-        agents = {label: agents[label] for label in sys.argv[2:] or agents}
-        chosen = json.loads(path.read_text())
-        chosen[family] = chosen.get(family, {}) | {label: {} for label in agents}
-        path.write_text(json.dumps(chosen))  # so that a default is SB3's own, not the last winner
-        for label, (name, arguments) in agents.items():
-            settings = candidates(name)
-            calls = [
-                (env, budget, name, arguments | setting, seed)
-                for setting in settings
-                for env, seed in zip(envs, SEEDS, strict=True)
-            ]
-            scores = np.reshape(in_parallel(log_regret, calls), (CANDIDATES, -1)).mean(axis=1)
-            chosen[family][label] = settings[scores.argmin()]
-            print(family, label, np.expm1(scores).round(1), chosen[family][label], flush=True)
-        path.write_text(json.dumps(chosen, indent=2) + "\n")
+    envs, budget, agents = PROBLEMS[family]
+    chosen = json.loads(path.read_text())
+
+    def save():
+        if not QUICK:
+            path.write_text(json.dumps(chosen, indent=2) + "\n")
+
+    chosen[family] = {label: {} for label in agents}
+    save()  # so that a default is SB3's own, not the last winner
+    for label, (name, arguments) in agents.items():
+        settings = candidates(name)
+        calls = [
+            (env, budget, name, arguments | setting, seed)
+            for setting in settings
+            for env, seed in zip(envs, SEEDS, strict=True)
+        ]
+        scores = np.reshape(in_parallel(log_regret, calls), (CANDIDATES, -1)).mean(axis=1)
+        chosen[family][label] = settings[scores.argmin()]
+        print(" ", label, np.expm1(scores).round(1), chosen[family][label], flush=True)
+    save()
+
+
+def arms():
+    """Table 1's bandits"""
+    tune("arms")
+
+
+def episodic():
+    """Table 1's MDPs"""
+    tune("episodic")
+
+
+def tables():
+    """Stable-Baselines3 on tables"""
+    tune("tables")
+
+
+def discounted():
+    """Stable-Baselines3 on discounted MDPs"""
+    tune("discounted")
 
 
 if __name__ == "__main__":
-    main()
+    run_chosen(arms, episodic, tables, discounted)
