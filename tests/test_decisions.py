@@ -173,6 +173,19 @@ def test_a_site_that_reports_only_clicks_learns_and_a_late_click_corrects(deploy
 
 
 @slow
+def test_under_privacy_a_click_is_learnt_no_sooner_than_a_default(deployment):
+    serve(deployment, share="sums", more="reward_limits = [0, 1]\nprivacy.epsilon = 1")
+    site = deployment.connect("north", expire_after=3, default_reward=0)
+    clicked, _ = map(site.decide, visitors(2))
+    site.reward(clicked.id, 1)
+    with pytest.raises(ValueError, match="already has"):
+        site.reward(clicked.id, 1)
+    assert site.unsent == 0
+    wait_for(lambda: site.unsent == 2)
+    assert site.learner.unsent.peek().reward.tolist() == [1, 0]
+
+
+@slow
 def test_a_site_whose_rewards_vary_is_left_as_it_is(deployment):
     with serve(deployment).connect("north") as site:
         for reward, row in zip([0] + [1] * 30, visitors(31), strict=True):
@@ -260,8 +273,8 @@ def test_sums_of_rankings_and_text_give_no_row_and_no_rare_word_away(deployment)
 )
 def test_a_schema_may_grow_under_running_and_resting_sites(deployment, tmp_path, share, functions):
     more, probe = f'functions = "{functions}"', {"age": 40, "plan": "gold"}
-    running = serve(deployment, share=share, more=more).connect("north")
-    with deployment.connect("south", state=tmp_path / "south") as resting:
+    running = serve(deployment, share=share, more=more).connect("north", expire_after=999)
+    with deployment.connect("south", state=tmp_path / "south", expire_after=999) as resting:
         treat(resting, visitors(150, 1))
         waiting = resting.decide(probe)
     treat(running, visitors(150))
@@ -282,7 +295,9 @@ def test_a_schema_may_grow_under_running_and_resting_sites(deployment, tmp_path,
         *(pytest.approx(before.scores[a], abs=0.02) for a in "AB"),
     )
     running.reward(before.id, 1)
-    with connect(deployment.url, deployment.token, state=tmp_path / "south") as resting:
+    with connect(
+        deployment.url, deployment.token, state=tmp_path / "south", expire_after=999
+    ) as resting:
         resting.reward(waiting.id, 1)
         assert resting.log().to_frame()["action"].iloc[-1] == waiting.label
         stayed = resting.close() + running.close()
