@@ -62,7 +62,7 @@ def sums():
             ways = [(env, functions, way) for way in ("pooled", "rows", "sums", "alone")]
             print(
                 f"  {name}, {len(table)} rows, {functions}:",
-                *means(on_table, ways, 3 if functions == "linear" else 1).round().ravel(),
+                *means(on_table, ways, 2 if functions == "linear" else 1).round().ravel(),
                 flush=True,
             )
 
@@ -161,7 +161,7 @@ def calm():
     names = "LinearBandit", "LogisticBandit", "NeuralBandit"
     for name, functions in itertools.product(names, ("linear", "kernel")):
         cases = [(cls, name, functions, {}) for cls in (Federation, AsyncNLinUCB)]
-        ours, plain = means(regret_and_talk, cases, 20 if functions == "linear" else 4)
+        ours, plain = means(regret_and_talk, cases, 20 if functions == "linear" else 1)
         print(
             f"  {name}, {functions}:",
             *(ours / plain.clip(1e-9))[:2].round(2),

@@ -85,10 +85,9 @@ def decide_with_the_server_hung(url, token, process):
 def fill(url, tokens, samples):
     """In logs of 100 rows, which is quicker than playing each."""
     env = make("LinearBandit")
-    log = fedgym.record(fedgym.agents.RandomAgent(env), env, episodes=100)
     with fedgym.connect(url, tokens[0], allow_rows=True, timeout=60) as agent:
-        for _ in range(-(-samples // len(log))):
-            agent.fit(log)
+        for _ in range(0, samples, 100):
+            agent.fit(fedgym.record(fedgym.agents.RandomAgent(env), env, episodes=100))
 
 
 def measure(folder):
