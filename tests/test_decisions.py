@@ -27,6 +27,7 @@ import fedgym
 from fedgym import Schema
 from fedgym.agents import Federation, RandomAgent
 from fedgym.cli import main
+from fedgym.data.tables.growth import grown
 from fedgym.federation.seams import Step
 from fedgym.service import wire
 
@@ -195,6 +196,36 @@ def test_a_site_whose_rewards_vary_is_left_as_it_is(deployment):
 
 
 @slow
+def test_a_default_of_zero_alone_does_not_wait_for_a_week(deployment):
+    site = serve(deployment).connect("north", default_reward=0)
+    for price, row in enumerate(visitors(20), 1):
+        site.decide(row)
+        site.reward(site.decide(row).id, price)
+    wait_for(lambda: site.pending and len(site.log()) == 40)
+    assert site.log().rewards.sum() == 210
+
+
+def test_words_keep_their_marks_and_ids_their_case():
+    schema = Schema.declare({"note": "text"}, actions=["A", "B"])
+    composed, decomposed, one, other = schema.encode(
+        {"note": ["café", "cafe\u0301", "किताब", "कुतुब"]}
+    )
+    assert (composed == decomposed).all() and (one != other).any()
+    shop = Schema.declare({"age": (18, 90)}, items={"plan": ["free", "gold"]})
+    items = [{"id": "aB", "plan": None}, {"id": "Ab", "plan": None}]
+    first, second = shop.arms(shop.request({"age": 30}, items), False)
+    (unlisted,) = shop.arms(shop.request({"age": 30}, [{"id": "aB", "plan": "new"}]), False)
+    assert (first != second).any() and (first == unlisted).all()
+
+
+def test_a_schema_grows_by_an_items_column():
+    old = Schema.declare({"price": (0, 9)}, items={"genre": "text"})
+    new = Schema.declare({"price": (0, 9)}, items={"genre": "text", "price": (0, 500)})
+    assert [column.name for column in grown(old, new).items] == ["genre", "price"]
+    assert grown(new, old) is None
+
+
+@slow
 def test_rank_learns_tastes_and_appeal_and_scores_a_new_item(deployment):
     schema = Schema.declare({"age": (18, 90)}, items={"genre": "text"})
     site, rng = serve(deployment, schema).connect("north"), np.random.default_rng(0)
@@ -318,6 +349,7 @@ def test_a_rollback_reaches_sites_and_the_rows_that_they_hold(
     treat(site, visitors(150))
     site.sync()
     version, moment = site.version, datetime.now(UTC).isoformat()
+    sent = deployment.samples()["north"]
     for row in visitors(83, 1):
         site.reward(site.decide(row).id, 0.5)
     pending = site.decide(visitors(1)[0])
@@ -332,7 +364,7 @@ def test_a_rollback_reaches_sites_and_the_rows_that_they_hold(
     site.sync()
     assert set(site.log().rewards) == {0, 1}
     held = site.close() + deployment.samples()["north"]
-    assert held == 153 if share == "rows" else 120 < held <= 153  # a sum is erased whole
+    assert sent + 3 <= held <= 153  # a sum is erased whole, with the rows that waited for it
 
 
 @slow

@@ -55,7 +55,7 @@ def test_no_batch_has_a_rare_feature_or_a_row_that_no_other_hides(seed, n, densi
     rng, team = np.random.default_rng(seed), Federation(arms_task(1, 12), share="sums")
     x = np.column_stack([rng.normal(size=(n, 2)), rng.random((n, 10)) < density])
     x[:, 2], x[1:3] = x[:, 3] + (np.arange(n) == 5), x[0]
-    rewards = 1.0 * (np.arange(n) % rng.choice([2, n]) == 1)
+    rewards = 1.0 * (np.arange(n) % rng.choice([2, n // 2, n // 4, n]) == 1)
     (unsent := team.learners[0].unsent).keep(
         Transitions.of(np.zeros(n, int), x, np.zeros(n, int), rewards)
     )
@@ -64,7 +64,7 @@ def test_no_batch_has_a_rare_feature_or_a_row_that_no_other_hides(seed, n, densi
         assert sums.n_samples >= 24
         assert ((counts == 0) | (counts >= 10)).all()
         assert not exposed(sums.grams[0], x).any()
-        assert sums.powers[0] != 1
+        assert not 0 < sums.powers[0] < 5
     assert unsent.n_sent + unsent.n_samples == n
 
 

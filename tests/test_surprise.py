@@ -115,7 +115,7 @@ def test_a_faulty_site_is_set_aside_and_taken_back_once_it_is_mended(fault, shar
     team = Federation(TASK, n_agents=5, share=share, seed=0)
     serve(team, 400, faulty(fault))
     assert (team.set_aside, team.changes) == ([0], [])
-    assert accuracy(team) > 0.88
+    assert accuracy(team[1]) > 0.88
     team.save(tmp_path / "team")
     serve(team := fedgym.load(tmp_path / "team"), 2000, seed=1)
     assert (team.set_aside, team.changes) == ([], [])
@@ -243,3 +243,71 @@ def test_status_and_metrics_name_a_site_that_is_set_aside(deployment):
     assert deployment.start().cli("status").count("(set aside)") == 1
     assert "north (set aside)" in deployment.cli("status")
     assert accuracy(connect(deployment.url, deployment.token, timeout=60)) > 0.9
+
+
+def test_two_wild_rewards_in_one_sites_log_cost_only_themselves():
+    rng, sites = np.random.default_rng(0), np.arange(4000) % 4
+    x, actions = rng.normal(size=(4000, 2)), rng.integers(2, size=4000)
+    rewards = np.where(np.isin(np.arange(4000), [103, 2003]), 999, actions == (x[:, 0] > 0))
+    team = Federation(TASK, n_agents=4).fit(fedgym.Log(x, actions, rewards, sites=sites))
+    assert (team.wild, team.set_aside) == (2, [])
+    assert accuracy(team) > 0.95
+
+
+@slow
+def test_two_wild_rewards_in_one_batch_do_not_condemn_a_site():
+    team = Federation(TASK, n_agents=4, share="sums", seed=0)
+    serve(team, 100)
+    for x in PROBES[:2]:
+        team[0].observe(x, 1, 999, x, True, False)
+    serve(team, 300, seed=1)
+    assert team.set_aside == []
+    assert np.abs(team.estimate(PROBES)[0]).max() < 3
+
+
+@slow
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_clicks_raise_no_alarm(seed):
+    rng, team = np.random.default_rng(seed), Federation(TASK, n_agents=5, seed=seed)
+
+    def click(site, x, action, right):
+        return [(x, action, rng.random() < 0.01 + 0.02 * right)]
+
+    serve(team, 2000, click, seed)
+    assert (team.set_aside, team.changes) == ([], [])
+
+
+def linear_rounds(team, sites, rng, theta=1.0, size=1.0):
+    for site in sites:
+        action = team[site].act(x := size * rng.normal(size=2))
+        reward = (2 * action - 1) * theta * x[0] + 0.1 * rng.normal()
+        team[site].observe(x, action, reward, x, True, False)
+
+
+def test_a_late_site_with_large_inputs_and_rewards_to_match_is_believed():
+    rng, team = np.random.default_rng(0), Federation(TASK, n_agents=4, seed=0)
+    linear_rounds(team, [0, 1, 2] * 300, rng)
+    linear_rounds(team, [3] * 300, rng, size=12)
+    assert team.set_aside == []
+    assert team.wild < 10
+
+
+@slow
+def test_sites_that_hardly_played_do_not_outvote_a_change():
+    rng, team = np.random.default_rng(0), Federation(TASK, n_agents=7, seed=0)
+    linear_rounds(team, [3, 4, 5, 6] * 10 + [0, 1, 2] * 400, rng)
+    linear_rounds(team, [0, 1, 2] * 200, rng, theta=-1)
+    assert (len(team.changes), team.set_aside) == (1, [])
+    assert accuracy(team) < 0.1
+
+
+@slow
+@pytest.mark.parametrize(("theta", "kept"), [(-1, 500), (1, 0)])
+def test_after_a_change_a_long_upload_counts_if_it_fits(theta, kept):
+    rng, team = np.random.default_rng(0), Federation(TASK, n_agents=4, seed=0)
+    linear_rounds(team, [0, 1, 2, 3] * 300, rng)
+    team.exchange(3)
+    linear_rounds(team, [0, 1, 2] * 300, rng, theta=-1)
+    before, x = team.server.data.rewards.n_samples, rng.normal(size=(500, 2))
+    team.fit(fedgym.Log(x, np.ones(500, int), theta * x[:, 0], sites=np.full(500, 3)))
+    assert team.server.data.rewards.n_samples - before == kept

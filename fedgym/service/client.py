@@ -67,10 +67,8 @@ def connect(
         min_batch: Refuse a server whose batches may have fewer rows than this.
         privacy: Refuse a server whose own `privacy` has a larger ε or δ than this.
     """
-    index, guesses = (
-        checks.integer("index", index, low=0),
-        expire_after is None and not default_reward,
-    )
+    index = checks.integer("index", index, low=0)
+    guesses = expire_after is None and not default_reward
     lifetime = WEEK if expire_after is None else _seconds("expire_after", expire_after)
     kept = WEEK * (default_reward is not None) if keep is None else _seconds("keep", keep)
     refresh = None if refresh is None else _seconds("refresh", refresh)

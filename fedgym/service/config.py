@@ -77,6 +77,8 @@ class Config(NamedTuple):
         try:
             team = build({"agent": self.agent, "arguments": self.arguments}, self.task)
         except NeedsRows as error:
+            if {"privacy", "min_batch"} & set(self.arguments):  # rows would break that promise
+                raise
             raise ValueError(
                 f'{error}. To let rows leave the sites, add the line share = "rows" at the top of '
                 "team.toml, and have each site call connect(..., allow_rows=True)"

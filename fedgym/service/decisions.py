@@ -223,11 +223,10 @@ class Decisions:
     def erase(self, since: float, until: float) -> None:
         """Their rewards are still accepted, and teach nothing."""
         self.execute("UPDATE decisions SET erased = 1 WHERE time BETWEEN ? AND ?", (since, until))
-        query = f"SELECT min(reward), max(reward) FROM decisions WHERE state = {ANSWERED} AND NOT erased"
-        low, high = self.execute(query).fetchone()
-        self._set_answers(
-            self._answers() | {"value": high, "varied": not (low is None or low == high > 0)}
-        )
+        answered = f"FROM decisions WHERE state = {ANSWERED} AND NOT erased"
+        low, high = self.execute(f"SELECT min(reward), max(reward) {answered}").fetchone()
+        varied = not (low is None or low == high > 0)
+        self._set_answers(self._answers() | {"value": high, "varied": varied})
 
     def translate(self, inputs: Callable[[Array], Array], actions: Array, n_actions: int) -> None:
         """Into the terms of a schema that has grown, in which the old actions have these places."""
@@ -286,13 +285,11 @@ class Decisions:
 
     def _note_answer(self, reward: float, number: int) -> None:
         if self._guesses(answers := self._answers()):
-            (moment,) = self.execute(
-                "SELECT time FROM decisions WHERE rowid = ?", (number,)
-            ).fetchone()
+            query = "SELECT time FROM decisions WHERE rowid = ?"
+            (moment,) = self.execute(query, (number,)).fetchone()
             delays = [*answers.get("delays", ()), time.time() - moment][-MOST_ANSWERS:]
-            varied = (
-                answers.get("varied", True) or not (answers.get("value") or reward) == reward > 0
-            )
+            same = (answers.get("value") or reward) == reward > 0
+            varied = answers.get("varied", True) or not same
             self._set_answers({"value": reward, "varied": varied, "delays": delays})
 
     def _unknown(self, key: str) -> str:

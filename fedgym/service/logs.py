@@ -22,13 +22,10 @@ def log_of(rewarded: Iterable[tuple[str, float, float, Shown]], encoder: Encoder
         {"id": keys, "time": moments, "version": [n.get("version") for n in noted]}
     )
     details = details.join(pd.DataFrame([each.get("scores", {}) for each in noted]))
-    cells, schema = (
-        pd.DataFrame([each.get("cells", {}) for each in noted], dtype=object),
-        encoder.task.schema,
-    )
-    if schema and schema.items is not None:  # a probability says nothing of one item among several
-        single = all(each["k"] == 1 for each in noted)
-        columns = np.array(items, object), np.array(rewards), np.array(chances) if single else None
+    cells = pd.DataFrame([each.get("cells", {}) for each in noted], dtype=object)
+    if (schema := encoder.task.schema) and schema.items is not None:
+        details["k"] = [each["k"] for each in noted]
+        columns = np.array(items, object), np.array(rewards), np.array(chances)
         return Log(cells, *columns, ids=ids, details=details)
     observations = encoder.decode(np.array(x), masks := np.array(legal))
     columns = np.add(actions, encoder.first_action), np.array(rewards), np.array(chances)

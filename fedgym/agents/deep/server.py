@@ -13,8 +13,8 @@ from fedgym.federation.seams import Site
 class RowsServer(SiteServer[Trajectory, Weights]):
     """It trains on all sites' steps. That waits until a model is asked for, so `add` is cheap."""
 
-    saved = ("trainer", "waiting", "version", "samples", "largest_reward")
-    version, samples, largest_reward = 0, 0, 0.0
+    saved = ("trainer", "waiting", "version", "samples")
+    version, samples = 0, 0
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self.waiting = trainer, list[Trajectory]()
@@ -22,7 +22,6 @@ class RowsServer(SiteServer[Trajectory, Weights]):
     def add(self, site: Site, upload: Trajectory) -> None:
         self.waiting = [*self.waiting, upload]
         self.version, self.samples = self.version + 1, self.samples + upload.n_samples
-        self.largest_reward = max(self.largest_reward, float(np.abs(upload.reward).max()))
 
     def model(self, site: Site) -> Weights:
         """Agents act on the newest weights. The team's own predictions use their average."""
@@ -45,8 +44,8 @@ class WeightsServer(SiteServer[SiteUpdate, Weights]):
         last_seen: The number of each site's last upload.
     """
 
-    saved = ("latest", "buffer", "units", "last_seen", "uploads", "samples", "largest_reward")
-    uploads, samples, largest_reward = 0, 0, 0.0
+    saved = ("latest", "buffer", "units", "last_seen", "uploads", "samples")
+    uploads, samples = 0, 0
 
     def __init__(self, first: Weights, n_head: int, rule: Rule, n_agents: int) -> None:
         self.latest, self.n_head, self.rule, self.n_agents = first, n_head, rule, n_agents
@@ -81,7 +80,6 @@ class WeightsServer(SiteServer[SiteUpdate, Weights]):
             )
         self.buffer, self.units, self.last_seen = buffer, units, last_seen
         self.uploads, self.samples = self.uploads + 1, self.samples + upload.n_samples
-        self.largest_reward = max(self.largest_reward, float(np.abs(upload.rewards).max()))
 
     def model(self, site: Site) -> Weights:
         return self.latest

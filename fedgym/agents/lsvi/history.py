@@ -104,11 +104,16 @@ class History:
 
     def wild(self, bounds: Bounds | None = None) -> dict[Site, int]:
         """The samples of each site that are held back."""
-        bounds, found = bounds or self.bounds, Counter[Site]()
+        found = Counter[Site]()
+        for site, data in self.wild_parts(bounds):
+            found[site] += data.n_samples
+        return dict(found)
+
+    def wild_parts(self, bounds: Bounds | None = None) -> Iterator[tuple[Site, Statistics]]:
+        bounds = bounds or self.bounds
         for _, site, data in self.held + self.recent if bounds != UNBOUNDED else ():
             if site is not None and (wild := bounds.split(data)[1]):
-                found[site] += wild.n_samples
-        return dict(found)
+                yield site, wild
 
     def keep_only(self, since: dict[Site, int], others: bool) -> None:
         """Of these sites, the uploads from these numbers on; and of the others all, or none."""

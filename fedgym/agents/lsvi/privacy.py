@@ -204,6 +204,8 @@ def why_no_sums(features: FeatureMap, private: bool) -> str | None:
         "linear, quadratic or kernel": not features.sums_up,
         "the inputs' units cannot be learnt from sums. Use a Schema, or state the Task's "
         "input_norm": features.rescales or (private and has_units),
+        "the items of one ranking are one person's, and it protects single rows": private
+        and features.task.hashed,
         "the range of the rewards must be public. State reward_limits": private and not low < high,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

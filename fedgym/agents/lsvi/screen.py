@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from fedgym.core.types import Array
 from fedgym.federation.seams import Site
 
 REACH = 2.0  # spans of the other values, by which the largest may pass them
-PER_SITE, IN_ALL = 4, 16  # peaks that are kept
+PER_SITE, IN_ALL = 8, 32  # peaks that are kept
 
 Peaks = tuple[tuple[float, Site | None], ...]  # the largest values, and their sites, from the top
 
@@ -60,7 +60,7 @@ class Screen(Record):
         highs, lows = (tuple((sign * end, None) for end in ends[::-sign]) for sign in (1, -1))
         return cls(highs, lows, ((task.input_norm, None),) if task.input_norm else ())
 
-    def seeing(self, site: Site, data: Statistics) -> "Screen":
+    def seeing(self, site: Site | None, data: Statistics) -> "Screen":
         """Rewards that a site has summed it has also screened, so they count twice."""
         if isinstance(data, Sums):
             paid, sizes = data.reward_range.repeat(2), []
@@ -88,9 +88,18 @@ class Screen(Record):
         return Bounds(low, high, _bound(self.sizes, ((0.0, None),), reach, strict=False))
 
 
-def may_be_summed(task: Task, rows: Transitions) -> Array:
-    """Which rows are tame beyond doubt. No server can take a wild one out of a sum."""
-    return Screen.of(task).seeing(0, rows).bounds(strict=True).tame(rows)
+def may_be_summed(task: Task, rows: Transitions, few_too: bool) -> Array:
+    """Which rows are tame beyond doubt. No server can take a wild one out of a sum.
+
+    Args:
+        few_too: Doubt a far reward even if a few others are like it.
+    """
+    screen = Screen.of(task).seeing(0, rows)
+    tame = screen.bounds(strict=True).tame(rows)
+    if few_too and rows.n_rows >= 4 * PER_SITE:
+        highs, lows = (peaks[:1] + peaks[-1:] for peaks in (screen.highs, screen.lows))
+        tame &= replace(screen, highs=highs, lows=lows).bounds().tame(rows)
+    return tame
 
 
 def _bound(peaks: Peaks, opposite: Peaks, reach: float, strict: bool) -> float:
@@ -105,7 +114,7 @@ def _bound(peaks: Peaks, opposite: Peaks, reach: float, strict: bool) -> float:
     return bound
 
 
-def _joined(peaks: Peaks, values: list[float], site: Site) -> Peaks:
+def _joined(peaks: Peaks, values: list[float], site: Site | None) -> Peaks:
     own = [value for value, its in peaks if its == site]
     if not values or (len(own) == PER_SITE and max(values) <= own[-1]):
         return peaks

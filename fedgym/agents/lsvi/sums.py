@@ -32,6 +32,7 @@ from fedgym.core.types import Array
 from fedgym.federation.seams import Step
 
 CROWD = 10  # rows that must have a feature, for it to leave
+PAID = 5  # rows whose reward must differ from the usual one, if any does
 MOST_LEVERAGE = 0.99  # at 1, a mix of the features is 0 in every other row
 PATIENCE = 200  # rows, from which on rare features stay and their rows go
 MOST_KEPT = 4096  # rows whose rare features did not leave
@@ -52,6 +53,7 @@ class Batches(Mechanism):
     """
 
     saved = ("kept", "tried")
+    may_send_rows = False
 
     def __init__(self, features: FeatureMap, k: int) -> None:
         super().__init__(features)
@@ -105,6 +107,9 @@ class Batches(Mechanism):
             people = np.where((copies < CROWD) | hashed, 1, copies)
             if people.sum() < (CROWD if hashed else self.k):
                 return None
+            paid = own.paid[:, None]
+            if (_without_rare(paid, of_row, people, PAID) != paid).any():
+                return None  # Σφr would be the few rows that were rewarded
             sent = _without_rare(inputs[places], of_row, people)
             exposed = (sent != inputs[places]).any(axis=1) & (not strip)
             sent[:, -1] *= not hashed
@@ -127,8 +132,8 @@ class Batches(Mechanism):
         return grid * np.array([np.floor(paid.min() / grid), np.ceil(paid.max() / grid)])
 
 
-def _without_rare(columns: Array, groups: Array, people: Array) -> Array:
-    """In a column in which few people differ from the rest, none does.
+def _without_rare(columns: Array, groups: Array, people: Array, least: int = CROWD) -> Array:
+    """In a column in which under `least` people differ from the rest, none does.
 
     Args:
         groups: That of each row. `people` says how many each group stands for.
@@ -136,7 +141,7 @@ def _without_rare(columns: Array, groups: Array, people: Array) -> Array:
     usual = np.partition(columns, len(columns) // 2, axis=0)[len(columns) // 2]
     order = np.argsort(groups)
     differs = np.logical_or.reduceat((columns != usual)[order], run_starts(groups[order]))
-    return np.where(people @ differs < CROWD, usual, columns)
+    return np.where(people @ differs < least, usual, columns)
 
 
 def _leverages(x: Array, groups: Array | None = None) -> Array:

@@ -51,20 +51,18 @@ class Residuals(NamedTuple):
         return (np.abs(own) - np.maximum(np.sign(own) * usual, 0)).max(axis=0)
 
 
-def change_point(series: Array, least: float) -> tuple[float, int]:
+def change_point(series: Array, least: float, variance: float) -> tuple[float, int]:
     """Where residuals [m, 5] have grown the most clearly: a t-statistic, and the first new row.
 
-    A growth of less than `least` does not count.
+    A growth of less than `least` does not count. Nor does one that rewards of this `variance` show
+    by chance: where clicks are rare, a long run of zeros has hardly any error of its own.
     """
     running = series.cumsum(axis=0)
     old, new = Residuals(*running[:-1].T), Residuals(*(running[-1] - running[:-1]).T)
     # Scaled by the old errors alone, one prize would pass for a change.
-    growth, deviation = (
-        new.beyond(old.biases),
-        np.sqrt(np.sqrt(old.error) * np.sqrt(abs(new.error))),
-    )
+    growth, deviation = new.beyond(old.biases), (old.error * abs(new.error)) ** 0.25 + 1e-150
     clear = (old.n >= LEAST_BEFORE) & (growth > np.maximum(LEAST_CHANGE * deviation, least))
-    clear &= growth**2 * new.n > 4 * new.error
+    clear &= growth**2 * new.n > np.maximum(4 * new.error, 12 * variance)
     t = np.where(clear, growth / deviation / np.sqrt(1 / old.n.clip(1) + 1 / new.n.clip(1)), 0)
     if not t.any():
         return 0.0, 0

@@ -21,6 +21,7 @@ class Unsent:
     """
 
     saved: tuple[str, ...] = ("rows", "parts", "n_sent")
+    may_send_rows = True
     now = 0.0  # at a real site, when the rows that come were decided
 
     def __init__(self, features: FeatureMap) -> None:
@@ -89,8 +90,9 @@ class Unsent:
         return [each for each in (total(sums), wild) if each]
 
     def _tame(self, rows: Transitions) -> Array:
-        doubts = self.features.doubts
-        return may_be_summed(self.features.task, rows) if doubts else np.ones(rows.n_rows, bool)
+        if not self.features.doubts:
+            return np.ones(rows.n_rows, bool)
+        return may_be_summed(self.features.task, rows, few_too=self.may_send_rows)
 
     def _join_rows(self) -> None:
         if not self.rows:

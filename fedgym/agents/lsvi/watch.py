@@ -16,7 +16,7 @@ import numpy as np
 from fedgym.agents.lsvi.history import LEAST_SITES, Entry, History
 from fedgym.agents.lsvi.model import Model
 from fedgym.agents.lsvi.server import LSVIServer
-from fedgym.agents.lsvi.statistics import Statistics
+from fedgym.agents.lsvi.statistics import Statistics, Sums
 from fedgym.agents.lsvi.surprise import Residuals, change_point
 from fedgym.core.types import Array, Tree
 from fedgym.federation.seams import Site
@@ -27,7 +27,8 @@ STRETCH, STRETCHES = 8, 64  # a site's residuals are summed over at least so man
 JURY = 9  # the other sites, last heard from, by which one is judged
 RECENT = 100  # samples of each of them
 ENOUGH = 200  # samples: to know the noise; or to judge a site before the others are heard
-MOST_WILD = 10  # samples of a site, that no other bears out
+VOTER = 50  # samples, before which a site can show no change, and so has no vote
+MOST_WILD = 10  # rewards of a site, that no other bears out
 CLEAR, CLEAR_ALONE = 3.5, 6.0  # t-statistics: of one voter, and of all the voters together
 BIAS = 0.85  # of a site that contradicts the others, in deviations of their residuals
 HARM = 1.05  # by which its data must raise their error, unless no model fits it with them
@@ -39,7 +40,7 @@ class WatchfulServer(LSVIServer):
     Attributes:
         series: For each site's latest stretches, the first upload's number and the `Residuals`.
         onsets: The sites whose residuals have grown: how clearly, and since which upload.
-        stale: Sites whose next upload began before the last change.
+        stale: Sites whose next upload may have begun before the last change.
         audits: For each site, the count of its samples before which it is not audited again.
         changes: The team's sample count at each change that it noticed.
     """
@@ -81,7 +82,8 @@ class WatchfulServer(LSVIServer):
             return super()._add(site, upload)
         history, before, mean = self.history, self._predictor(site), self.data.rewards.mean
         is_new = site not in history.sent
-        tame = history.add(site, upload, self.latest.units, counts=site not in self.stale)
+        counts = site not in self.stale or self._is_up_to_date(upload)
+        tame = history.add(site, upload, self.latest.units, counts)
         self.stale = [each for each in self.stale if each != site]
         if history.retracted:  # the predictions so far rested on what was wild
             self.series, self.onsets = {}, {}
@@ -121,7 +123,9 @@ class WatchfulServer(LSVIServer):
             series = np.vstack([series[1 - STRETCHES :], np.append(self.history.uploads, new)])
         self.series[site] = series
         if series[-1, 1] >= STRETCH:
-            t, first = change_point(series[:, 1:], self._least_deviation / 2)
+            t, first = change_point(
+                series[:, 1:], self._least_deviation / 2, self.data.rewards.variance
+            )
             self.onsets.pop(site, None)
             self.onsets |= {site: (t, int(series[first, 0]))} if t >= CLEAR else {}
 
@@ -135,9 +139,15 @@ class WatchfulServer(LSVIServer):
         return float(mean), math.sqrt(error + 1e-3 * self.data.rewards.variance)
 
     def _has_drifted(self) -> bool:
-        needed = len(self.history.sent) // 2 + 1
+        sent = self.history.sent.values()
+        needed = max(sum(n >= VOTER for n in sent), min(len(sent), LEAST_SITES)) // 2 + 1
         least = max(CLEAR, CLEAR_ALONE / math.sqrt(needed))
         return sum(t >= least for t, _ in self.onsets.values()) >= needed
+
+    def _is_up_to_date(self, upload: Statistics) -> bool:
+        own, jury = self._residuals(self.latest, [upload]), self._jury()
+        slack = self.data.rewards.variance / 4
+        return bool(jury and own.n >= RECENT and own.error < _usual(jury)[1] + slack)
 
     def _forget(self) -> None:
         history, since = self.history, {site: first for site, (_, first) in self.onsets.items()}
@@ -159,7 +169,17 @@ class WatchfulServer(LSVIServer):
         self.learn_again(list(self.history.admitted()))
 
     def _is_wild(self, site: Site) -> bool:
-        return self.history.wild().get(site, 0) >= MOST_WILD
+        """If the others' model predicts its far rewards, they are real, and count from now on."""
+        history = self.history
+        wild = [data for its, data in history.wild_parts() if its == site]
+        if sum(map(_far_rewards, wild)) < MOST_WILD:
+            return False
+        if (found := self._residuals(self.latest, wild)).squares > found.spread / 4:
+            return True
+        for data in wild:
+            history.screen = history.screen.seeing(None, data)
+        self.learn_again(list(history.admitted()))
+        return False
 
     def _audit_the_first(self) -> None:
         """They may have sent all that they have, such as a log, before any could judge them."""
@@ -220,10 +240,7 @@ class WatchfulServer(LSVIServer):
         oldest, newest = _enough(own), _enough(own[::-1])
         if any(history.bounds.split(data)[1] for *_, data in newest):
             return
-        then, now = (
-            Residuals.of(self.features, self.latest, self.data.rewards.mean, (e[2] for e in each))
-            for each in (oldest, newest)
-        )
+        then, now = (self._residuals(self.latest, (e[2] for e in es)) for es in (oldest, newest))
         # Its own model plays other actions, which the shared one may predict less well.
         biases, error = _usual(jury)
         allowed = max(BIAS * math.sqrt(error), np.abs(then.biases).max()) / 2
@@ -243,18 +260,28 @@ class WatchfulServer(LSVIServer):
         biases, error = _usual(jury)
         excess = own.beyond(biases) / leniency
         deviation = max(math.sqrt(error), self._least_deviation)
-        return bool(excess > BIAS * deviation and excess**2 * own.n > CLEAR**2 * own.error)
+        noise = max(own.error, self.data.rewards.variance)  # a run of zeros has none of its own
+        return bool(excess > BIAS * deviation and excess**2 * own.n > CLEAR**2 * noise)
 
     def _scored(self, model: Model, site: Site, since: int) -> Residuals:
         bounds = self.history.bounds
         own = (data for n, its, data in self.history.recent if its == site and n >= since)
-        tame = filter(None, (bounds.split(data)[0] for data in own))
-        return Residuals.of(self.features, model, self.data.rewards.mean, tame)
+        return self._residuals(model, filter(None, (bounds.split(data)[0] for data in own)))
+
+    def _residuals(self, model: Model, parts: Iterable[Statistics]) -> Residuals:
+        return Residuals.of(self.features, model, self.data.rewards.mean, parts)
 
     def _jury(self, but: Site | None = None) -> list[Residuals]:
         sites = [site for site in self.series if site != but and site not in self.history.aside]
         found = (_latest(self.series[site]) for site in sites[-JURY:])
         return [each for each in found if each.n >= STRETCH]
+
+
+def _far_rewards(wild: Statistics) -> float:
+    """Sums are held back whole for a few of their rewards: at least so many."""
+    if isinstance(wild, Sums) and wild.powers is not None:
+        return wild.powers[1] / (np.abs(wild.reward_range).max() ** 2 or 1)
+    return wild.n_samples
 
 
 def _corrects_much(data: Statistics, mean: float) -> bool:

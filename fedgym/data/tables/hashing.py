@@ -6,6 +6,7 @@ One value has several features, so two that meet in one are still told apart by 
 import functools
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -19,8 +20,10 @@ from fedgym.data.tables.reading import fold
 from fedgym.data.tables.spellings import Cells, spelt
 
 MAX_LENGTH = 100_000  # characters of a cell
-# Where a script has no spaces, each character is a word.
-WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
+# Where a script has no spaces, each character is a word. `\w` lacks the marks that many spell with.
+UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
+MARKS = "".join(each for each in map(chr, range(0x2000)) if unicodedata.category(each)[0] == "M")
+WORD = re.compile(f"[{UNSPACED}]|(?:[^\\W{UNSPACED}]|[{MARKS}])+")
 MIXERS = np.random.default_rng(1).integers(2**63, size=3, dtype=np.uint64) * 2 + 1
 
 Terms = tuple[tuple[int, ...], float]  # the keys of a cell's words, and the value of each
@@ -50,7 +53,7 @@ class Hashed:
             cell = " ".join(map(spelt, cell)) if isinstance(cell, list | tuple) else spelt(cell)
         if len(cell) > MAX_LENGTH:
             raise ValueError(f"column {self.name!r} has a cell of over {MAX_LENGTH:,} characters")
-        return (_short_terms if len(cell) < 200 else _terms)(self.name, cell, self.kind == "text")
+        return (_short_terms if len(cell) < 200 else _terms)(self.name, cell, self.kind)
 
     def write(self, cells: Cells, features: Array, private: bool) -> None:
         for row, cell in enumerate(cells.tolist()):
@@ -76,6 +79,12 @@ class Text(Hashed):
     hashes: ClassVar[int] = 2
 
 
+class Id(Hashed):
+    """An item's id, in which letter case counts."""
+
+    kind: ClassVar[str] = "id"
+
+
 def key_of(*parts: str) -> int:
     from sklearn.utils import murmurhash3_32
 
@@ -91,12 +100,9 @@ def buckets(keys: Array, width: int, hashes: int) -> tuple[Array, Array]:
     return places, (2.0 * (mixed & 1) - 1) / math.sqrt(hashes)
 
 
-def _terms(name: str, text: str, in_words: bool) -> Terms:
-    words = (
-        sorted(set(WORD.findall(text.casefold())))
-        if in_words
-        else [fold(text)] * bool(text.strip())
-    )
+def _terms(name: str, text: str, kind: str) -> Terms:
+    text = text if kind == "id" else fold(text)
+    words = sorted(set(WORD.findall(text))) if kind == "text" else [text] * bool(text)
     return tuple(key_of(fold(name), word) for word in words), 1 / math.sqrt(len(words) or 1)
 
 

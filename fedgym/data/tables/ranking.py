@@ -18,7 +18,7 @@ from fedgym.core.checks import name_of
 from fedgym.core.types import Array, Unchecked
 from fedgym.data.tables import raw
 from fedgym.data.tables.columns import Column, Numbers
-from fedgym.data.tables.hashing import MIXERS, Hashed, buckets, key_of
+from fedgym.data.tables.hashing import MIXERS, Hashed, Id, buckets, key_of
 from fedgym.data.tables.reading import fold
 from fedgym.data.tables.spellings import spelt
 
@@ -26,7 +26,7 @@ WIDTH, HASHES = 1024, 2
 MAX_ITEMS, MAX_PRODUCTS = 10_000, 2 * 10**7
 PERSONAL = 0.15  # the weight of an id's products with the context, of which there are very many
 INTERCEPT = 5.0  # 1 × 1 is large, so that the ridge leaves the mean reward alone
-ID = Hashed("id")
+ID = Id("id")
 
 Row = Mapping[str, object]
 
@@ -58,7 +58,8 @@ class Request(NamedTuple):
         own = _cells("context", [context], names, optional)
         cells = _cells("items", items, ["id", *of_items], optional)
         kinds, ids = set(map(type, cells["id"])), list(map(name_of, cells["id"]))
-        if not all(issubclass(each, str | Real) for each in kinds) or {"", "nan"} & set(ids):
+        blank = {"", "nan"} & {each.strip() for each in ids}
+        if blank or not all(issubclass(each, str | Real) for each in kinds):
             raise ValueError("items must each have an id that is a text or a number")
         if len(set(ids)) < len(ids):
             raise ValueError("items must all have different ids")
@@ -151,8 +152,10 @@ def _of(column: Column, cells: Sequence[object], private: bool) -> Sparse:
         column.write(np.fromiter(cells, object, len(cells)), scores, private)
         key = key_of(fold(column.name))
         return Sparse(np.arange(len(cells)), np.full(len(cells), key, np.uint64), scores[:, 0])
-    hashed = column if isinstance(column, Hashed) else Hashed(column.name)
-    keys, values = zip(*map(hashed.terms, cells), strict=True)
+    if not isinstance(column, Hashed):  # a value that is not on its list counts as empty
+        cells = [None if column.misses([cell]) else cell for cell in cells]
+        column = Hashed(column.name)
+    keys, values = zip(*map(column.terms, cells), strict=True)
     lengths = list(map(len, keys))
     flat = np.fromiter(itertools.chain.from_iterable(keys), np.uint64)
     return Sparse(np.arange(len(cells)).repeat(lengths), flat, np.repeat(values, lengths))

@@ -113,6 +113,10 @@ def _of_rankings(
     agent: Unchecked, log: Log, encoder: Encoder, rows: Steps
 ) -> tuple[Array, Array, float]:
     """The same where each row has candidates of its own."""
+    if log.details is not None and "k" in log.details and (log.details["k"] != 1).any():
+        raise ValueError(
+            "evaluate is for rankings with k = 1: pick those rows, as in log[log.details.k == 1]"
+        )
     team: Unchecked = getattr(agent, "team", agent)
     chances, inputs = [], []
     for x, shown in rankings(log, encoder):
