@@ -16,20 +16,13 @@ FEDGYM = [sys.executable, "-m", "fedgym"]
 def site(url, name, state):
     token = subprocess.check_output([*FEDGYM, "token", "add", name, "--state", state], text=True)
     env = gym.make("fedgym/QuadraticBandit-v0", dim=4)
-    with fedgym.connect(url, token=token) as agent:
+    with fedgym.connect(url, token=token, state=state.with_name(name)) as agent:
         return f"{name}: {fedgym.run(agent, env, episodes=1000)}"
 
 
-with tempfile.TemporaryDirectory() as state:
-    serve = [
-        *FEDGYM,
-        "serve",
-        Path(__file__).with_name("team.toml"),
-        "--state",
-        state,
-        "--port",
-        "0",
-    ]
+with tempfile.TemporaryDirectory() as folder:
+    state, team = Path(folder, "server"), Path(__file__).with_name("team.toml")
+    serve = [*FEDGYM, "serve", team, "--state", state, "--port", "0"]
     with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().split()[-1]

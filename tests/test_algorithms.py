@@ -242,7 +242,7 @@ def test_a_policy_is_frozen_until_its_own_agent_talks_and_holds_no_records():
 
 def test_under_a_discount_the_values_approach_q_star():
     env = make("HeterogeneousCoverage", n_actions=2, max_episode_steps=100)
-    team = AsyncNLSVIUCB(env, functions="tabular", alpha=0, seed=0)
+    team = AsyncNLSVIUCB(env, functions="tabular", alpha=0.01, seed=0)
     fedgym.run(team, env, episodes=100, seed=0)
     best = env.unwrapped.mdp.solve().max(axis=1)
     assert team.estimate([0, 1])[0].max(axis=1) == pytest.approx(best, abs=0.3)

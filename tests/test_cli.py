@@ -29,7 +29,7 @@ PRINTS = {
     "own_table": r"west +alone",
     "pettingzoo_loop": r"\d+ exchanges in 300",
     "saving": r"(Result.*\n)\1",
-    "three_sites": r"3,000 +\d+ +in all",
+    "three_sites": r"(2,9\d\d|3,000) .*in all",
     "own_federation": r"clipped mean, signs +3",
     "own_team": r"greedy_return=[3-9]\d{3}",
     "from_logs": r"estimated 0\.[89]",

@@ -235,8 +235,8 @@ def test_status_and_metrics_name_a_site_that_is_set_aside(deployment):
     task = "[task]\nn_actions = 2\nn_features = 2\nhorizon = 1\ninput_norm = 1.4"
     deployment.file.write_text(f'agent = "Federation"\n{task}')
     deployment.start()
-    sites = [deployment.connect(name) for name in ("north", "south", "east", "west")]
-    serve(sites, 250, faulty("reversed"))
+    sites = [deployment.connect(name, seed=0) for name in ("north", "south", "east", "west")]
+    serve(sites, 400, faulty("reversed"))
     metrics = sites[0].connection.http.get("/metrics").text
     assert 'fedgym_site_set_aside{site="north"} 1' in metrics
     deployment.kill()

@@ -233,3 +233,21 @@ def test_every_write_and_checkpoint_keeps_the_others_out(deployment, tmp_path, m
         upload(server, "a", 0)
         deployment.cli("forget", "a")
     assert ("PRAGMA wal_checkpoint(TRUNCATE)" in seen, unguarded) == (True, [])
+
+
+@pytest.mark.parametrize("share", ["rows", "sums"])
+@pytest.mark.filterwarnings("ignore:.*stayed at the site")
+def test_a_sites_folder_may_move_but_an_old_copy_is_refused(deployment, tmp_path, share):
+    deployment.file.write_text(f'agent = "Federation"\nenv = "LinearBandit"\nshare = "{share}"')
+    env, (first, old, moved) = make("LinearBandit"), (tmp_path / name for name in "abc")
+    site = deployment.start().connect("north", state=first)
+    play(site, env, 15)
+    site.release()
+    shutil.copytree(first, old)
+    shutil.move(first, moved)
+    with connect(deployment.url, deployment.token, state=moved) as site:
+        play(site, env, 40)
+        stayed = site.close()
+    with pytest.raises(ValueError, match="old copy"):
+        connect(deployment.url, deployment.token, state=old)
+    assert deployment.samples()["north"] + stayed == 55

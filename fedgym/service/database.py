@@ -132,9 +132,8 @@ class Database:
                 "warnings": list(oddities(name, summaries)),
             }
         for site in sites.values():
-            site["warnings"] += ["its rewards contradict theirs, so it is set aside"] * site[
-                "set_aside"
-            ]
+            if site["set_aside"]:
+                site["warnings"] += ["its rewards contradict theirs, so it is set aside"]
         counts = "samples", "uploads", "waiting", "wild"
         totals = {key: sum(each[key] for each in sites.values()) for key in counts}
         return {"sites": sites, **totals, "format_version": len(migrations.SERVER)}
@@ -165,6 +164,11 @@ class Database:
 
     def holds(self, site: str, upload_id: str) -> bool:
         return bool(self._value("SELECT 1 FROM uploads WHERE site = ? AND id = ?", site, upload_id))
+
+    def marked(self, site: str, mark: str) -> list[str]:
+        """Up to two ids that begin so."""
+        query = "SELECT id FROM uploads WHERE site = ? AND id BETWEEN ? AND ? LIMIT 2"
+        return [name for (name,) in self.execute(query, (site, mark, f"{mark}~"))]
 
     def time_of(self, site: str, upload_id: str) -> float | None:
         """When it was first stored, or None if it is erased."""

@@ -46,7 +46,9 @@ class HttpLink:
         reply = self.connection.call("exchange", message)
         return reply and Download(reply["delta"], reply["time"])
 
-    def reconcile(self, delivered: list[str], erased: list[str]) -> dict[str, Tree]:
+    def reconcile(
+        self, delivered: list[str], erased: list[str], marks: list[str]
+    ) -> dict[str, Tree]:
         """The answer of `DurableServer.reconcile`."""
         message = {"server": self.server_id, "delivered": delivered, "erased": erased}
-        return self.connection.call("reconcile", message)
+        return self.connection.call("reconcile", message | {"marks": marks})

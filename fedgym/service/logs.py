@@ -8,6 +8,7 @@ import pandas as pd
 
 from fedgym.core.observations import Encoder
 from fedgym.data.logs.log import Log
+from fedgym.data.tables.ranking import SHOWN
 from fedgym.service.decisions import Shown
 
 
@@ -24,7 +25,7 @@ def log_of(rewarded: Iterable[tuple[str, float, float, Shown]], encoder: Encoder
     details = details.join(pd.DataFrame([each.get("scores", {}) for each in noted]))
     cells = pd.DataFrame([each.get("cells", {}) for each in noted], dtype=object)
     if (schema := encoder.task.schema) and schema.items is not None:
-        details["k"] = [each["k"] for each in noted]
+        cells[SHOWN] = [each["k"] for each in noted]
         columns = np.array(items, object), np.array(rewards), np.array(chances)
         return Log(cells, *columns, ids=ids, details=details)
     observations = encoder.decode(np.array(x), masks := np.array(legal))

@@ -1,5 +1,6 @@
 """An outbox that survives a crash, and keeps what it delivered in case the server loses it."""
 
+import hashlib
 import time
 import uuid
 
@@ -13,6 +14,7 @@ from fedgym.service.journal import DATA, Journal
 from fedgym.storage import state
 
 SMALL_MODEL, SAVED_EVERY = 2**19, 60  # bytes; and seconds, for a larger model
+MARK = 16  # characters
 
 
 class JournalledOutbox(Outbox[Payload]):
@@ -51,6 +53,7 @@ class JournalledOutbox(Outbox[Payload]):
     def put(self, data: Payload) -> None:
         pieces = self.team.upload_rules.pieces(data, self.limit)
         fresh = [Upload(uuid.uuid4().hex, each) for each in pieces]
+        fresh[0] = fresh[0]._replace(id=self._next_mark() + fresh[0].id[MARK:])
         try:
             with self.journal.writing():
                 query = f"UPDATE entries SET upload = ? WHERE {DATA} AND upload IS NULL"
@@ -113,6 +116,19 @@ class JournalledOutbox(Outbox[Payload]):
         erased = self.execute("SELECT id FROM uploads WHERE content IS NULL")
         return [name for (name,) in delivered], [name for (name,) in erased]
 
+    def marks(self) -> list[str]:
+        """How the ids of its next uploads begin. A copy of the folder has the same marks."""
+        return [self._next_mark(), *(each.id[:MARK] for each in self.waiting if each.data)]
+
+    def check_is_no_copy(self, marked: list[str]) -> None:
+        """`marked` are the server's uploads with those marks."""
+        for name in marked:
+            if not self.execute("SELECT 1 FROM uploads WHERE id = ?", (name,)).fetchall():
+                raise ValueError(
+                    f"{self.journal.folder} is an old copy: the server has since had its rows "
+                    "from another, and they would count twice. Use that folder, or a new one"
+                )
+
     def reconcile(self, missing: list[str], erased: list[str]) -> None:
         """Queue again, ahead of the rest, what the server lacks and has not erased."""
         with self.journal.writing():
@@ -124,6 +140,15 @@ class JournalledOutbox(Outbox[Payload]):
             self.waiting[:] = [
                 each for each in self.journal.undelivered() if each.id in lost
             ] + others
+
+    def _next_mark(self) -> str:
+        """It follows from the entry with which the unsent data begin."""
+        query = (
+            f"SELECT writer, time FROM entries WHERE (kind = 'unsent' OR {DATA}) AND upload IS NULL"
+            " AND writer ORDER BY kind != 'unsent', number LIMIT 1"
+        )
+        first = self.execute(query).fetchall() or uuid.uuid4()
+        return hashlib.sha256(repr(first).encode()).hexdigest()[:MARK]
 
     def _note_erased(self, ids: list[str]) -> None:
         for name in ids:

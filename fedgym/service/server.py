@@ -82,12 +82,12 @@ class DurableServer:
 
     def reconcile(self, site: str, message: Tree) -> Tree:
         """Erase what the site knows to be erased, and tell it what it may have missed."""
-        match self._addressed_here(message):
-            case {"delivered": [*ids], "erased": [*erased]} if all(map(_is_id, ids + erased)):
-                with self.database.writing():
-                    came_back = admin.erase(self.database, site, erased)
-            case _:
-                raise ValueError("delivered and erased must be lists of ids")
+        lists = [self._addressed_here(message).get(key) for key in ("delivered", "erased", "marks")]
+        if not all(isinstance(each, list | tuple) and all(map(_is_id, each)) for each in lists):
+            raise ValueError("delivered, erased and marks must be lists of ids")
+        ids, erased, marks = cast(list[list[str]], lists)
+        with self.database.writing():
+            came_back = admin.erase(self.database, site, erased)
         if came_back:
             admin.scrub(self.database)
         self.catch_up()
@@ -96,6 +96,7 @@ class DurableServer:
         schema = self.team.task.schema and self.team.task.schema.to_json()
         return reply | {
             "erasures": self.database.erasures(site),
+            "marked": [name for mark in marks for name in self.database.marked(site, mark)],
             "now": time.time(),
             "schema": schema,
         }

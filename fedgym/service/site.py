@@ -249,7 +249,7 @@ class RemoteAgent(Agent):
     def close(self) -> int:
         """Upload what is left. If that fails it raises, keeps the data, and can be called again.
 
-        It returns, and warns of, the number of rows that stay: too few to be sent, or refused.
+        It returns the number of rows that stay, and warns unless they just wait in `state`.
         """
         with self._lock():
             if self.closed:
@@ -263,7 +263,7 @@ class RemoteAgent(Agent):
                 raise
             stayed, folder = self.unsent, self.journal.folder
         self.release()
-        if stayed:
+        if stayed and (self.client.outbox.refused or not folder):
             fate = f"wait in {folder}" if folder else "are dropped, since there is no state folder"
             cause = "were refused" if self.client.outbox.refused else "are too few to be sent"
             warnings.warn(

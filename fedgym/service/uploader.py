@@ -105,12 +105,13 @@ class Uploader:
     def reconcile(self) -> None:
         """Compare uploads with the server, which may have lost or erased some."""
         with self.lock:
-            receipts = self.outbox.receipts()
+            receipts = *self.outbox.receipts(), self.outbox.marks()
         reply = self.link.reconcile(*receipts)
         ahead = reply["now"] - time.time()
         grown = reply["schema"] != self.client.about["schema"] and self.link.connection.call("team")
         with self.lock:
             outbox = self.outbox
+            outbox.check_is_no_copy(reply["marked"])
             outbox.reconcile(reply["missing"], reply["erased"])
             self.client.erase(reply["erasures"], ahead if abs(ahead) > SAME_CLOCK else 0)
             if grown:
@@ -131,7 +132,7 @@ class Uploader:
         self._abandoned = True
         if threading.current_thread() is not self._thread:  # which the collector may interrupt
             with self.lock:
-                if self.outbox.journal.folder or not self.flush(self.timeout):
+                if self._stopped or self.outbox.journal.folder or not self.flush(self.timeout):
                     self.stop()
 
     def stop(self) -> None:

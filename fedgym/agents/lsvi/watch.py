@@ -260,7 +260,7 @@ class WatchfulServer(LSVIServer):
         biases, error = _usual(jury)
         excess = own.beyond(biases) / leniency
         deviation = max(math.sqrt(error), self._least_deviation)
-        noise = max(float(own.error), self.data.rewards.variance)  # a run of zeros has none of its own
+        noise = max(float(own.error), self.data.rewards.variance)  # a run of zeros has no error
         return bool(excess > BIAS * deviation and excess**2 * own.n > CLEAR**2 * noise)
 
     def _scored(self, model: Model, site: Site, since: int) -> Residuals:

@@ -27,6 +27,7 @@ MAX_ITEMS, MAX_PRODUCTS = 10_000, 2 * 10**7
 PERSONAL = 0.15  # the weight of an id's products with the context, of which there are very many
 INTERCEPT = 5.0  # 1 × 1 is large, so that the ridge leaves the mean reward alone
 ID = Id("id")
+SHOWN = "items shown"  # the column of a log that has each ranking's k
 
 Row = Mapping[str, object]
 

@@ -23,6 +23,7 @@ from fedgym.core.types import Array, Unchecked
 from fedgym.data.logs.log import Log, taken
 from fedgym.data.logs.sites import new_sites, owners
 from fedgym.data.logs.steps import Steps, rankings, rounds_of
+from fedgym.data.tables.ranking import SHOWN
 from fedgym.data.tables.schema import Schema
 from fedgym.experiments.offline.intervals import empirical_likelihood
 from fedgym.experiments.running.evaluation import greedily
@@ -113,10 +114,9 @@ def _of_rankings(
     agent: Unchecked, log: Log, encoder: Encoder, rows: Steps
 ) -> tuple[Array, Array, float]:
     """The same where each row has candidates of its own."""
-    if log.details is not None and "k" in log.details and (log.details["k"] != 1).any():
-        raise ValueError(
-            "evaluate is for rankings with k = 1: pick those rows, as in log[log.details.k == 1]"
-        )
+    frame: Unchecked = log.observations
+    if SHOWN in getattr(frame, "columns", ()) and (frame[SHOWN].astype(float) != 1).any():
+        raise ValueError(f"evaluate is for rankings with k = 1: keep the rows whose {SHOWN!r} is 1")
     team: Unchecked = getattr(agent, "team", agent)
     chances, inputs = [], []
     for x, shown in rankings(log, encoder):
@@ -253,9 +253,10 @@ def _inputs(encoder: Encoder, x: Array, policy: Array) -> Array:
 def _modelled(inputs: Array, rewards: Array, matches: Array) -> Array:
     """Ridge regression on the matching rows of the other folds."""
     from sklearn.linear_model import RidgeCV
-    from sklearn.preprocessing import scale
+    from sklearn.preprocessing import StandardScaler
 
-    inputs, folds, modelled = scale(inputs), np.arange(len(rewards)) % FOLDS, np.zeros(len(rewards))
+    inputs = StandardScaler().fit_transform(inputs)
+    folds, modelled = np.arange(len(rewards)) % FOLDS, np.zeros(len(rewards))
     for fold in range(min(FOLDS, len(rewards))):
         if np.count_nonzero(known := matches & (folds != fold)) > 1:
             model = RidgeCV(np.logspace(0, 6, 7)).fit(inputs[known], rewards[known])
