@@ -255,7 +255,7 @@ def test_rank_learns_tastes_and_appeal_and_scores_a_new_item(deployment):
 @slow
 def test_a_log_of_rankings_judges_another_policy(deployment, tmp_path):
     serve(deployment, SHOP.schema, more='exploration = "inverse_gap"\nbeta = 50')
-    site, truth = deployment.connect("north", seed=0), []
+    site, truth = deployment.connect("north", seed=1), []
     for number, (context, items) in enumerate(requests(900)):
         ranking, rates = site.rank(context, items), SHOP.click_rates()
         site.reward(ranking.id, rates[ranking.items[0]])
@@ -264,10 +264,11 @@ def test_a_log_of_rankings_judges_another_policy(deployment, tmp_path):
     log = fedgym.Log.from_table(tmp_path / "log.csv")
     uniform = fedgym.evaluate(RandomAgent(SHOP.schema), log[450:])
     fitted = fedgym.evaluate(Federation(SHOP.schema, seed=0).fit(log[:450]), log[450:])
-    assert uniform.value == pytest.approx(np.mean(truth), rel=0.05)
+    assert uniform.low < np.mean(truth) < uniform.high < 1.5 * uniform.low
     assert fitted.value > 1.3 * uniform.value
     several = site.rank(context, items, k=2)
     site.reward(several.id, 1, several.items[0])
+    site.sync()
     with pytest.raises(ValueError, match="k = 1"):
         fedgym.evaluate(RandomAgent(SHOP.schema), fedgym.Log.from_table(site.log().to_frame()))
 

@@ -214,9 +214,8 @@ def test_a_served_team_shares_weights_and_survives_restarts(deployment, tmp_path
     url, env = deployment.start().url, gym.make("Pendulum-v1", max_episode_steps=130)
     token = deployment.cli("token", "add", "north")
     for sent in (100, 200):
-        with pytest.warns(UserWarning, match="stayed at the site"):  # noqa: SIM117
-            with fedgym.connect(url, token, state=tmp_path / "site", timeout=60) as site:
-                play([site], env, 1)
+        with fedgym.connect(url, token, state=tmp_path / "site", timeout=60) as site:
+            play([site], env, 1)
         assert deployment.samples() == {"north": sent}
     assert site.learner.model.version == 2
     deployment.kill()

@@ -236,7 +236,6 @@ def test_every_write_and_checkpoint_keeps_the_others_out(deployment, tmp_path, m
 
 
 @pytest.mark.parametrize("share", ["rows", "sums"])
-@pytest.mark.filterwarnings("ignore:.*stayed at the site")
 def test_a_sites_folder_may_move_but_an_old_copy_is_refused(deployment, tmp_path, share):
     deployment.file.write_text(f'agent = "Federation"\nenv = "LinearBandit"\nshare = "{share}"')
     env, (first, old, moved) = make("LinearBandit"), (tmp_path / name for name in "abc")
