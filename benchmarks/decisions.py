@@ -65,10 +65,8 @@ def served(schema, share, n=1):
 
 def shop(seed, n, **options):
     """For each request: the context, the items, and their click rates and clicks by id."""
-    env, rng = (
-        make("RecommenderBandit", instance_seed=seed, **options).unwrapped,
-        np.random.default_rng(seed),
-    )
+    env = make("RecommenderBandit", instance_seed=seed, **options).unwrapped
+    rng = np.random.default_rng(seed)
     for number in range(n):
         info, rates = env.reset(seed=None if number else seed)[1], env.click_rates()
         yield (

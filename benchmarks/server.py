@@ -63,11 +63,9 @@ def exchanges(url, tokens, rounds, at_once):
 
 def decide_with_the_server_hung(url, token, process):
     """The 99th percentile of `decide`, as a ratio to that with the server up."""
-    agent, env, tails = (
-        fedgym.connect(url, token, allow_rows=True, background=True),
-        make("LinearBandit"),
-        [],
-    )
+    agent = fedgym.connect(url, token, allow_rows=True, background=True)
+    env = make("LinearBandit")
+    tails = []
     for state in (signal.SIGCONT, signal.SIGSTOP):
         process.send_signal(state)
         waits = []

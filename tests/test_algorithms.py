@@ -25,10 +25,8 @@ def talks(result):
 
 @pytest.mark.parametrize("functions", ["linear", "quadratic"])
 def test_algorithm_1_is_the_papers(functions):
-    env, embed = (
-        make("QuadraticBandit", dim=3, n_arms=4),
-        lift if functions != "linear" else np.array,
-    )
+    env = make("QuadraticBandit", dim=3, n_arms=4)
+    embed = lift if functions != "linear" else np.array
 
     def arms_of(obs):
         return [embed(x) for x in obs.reshape(4, 3).astype(float)]

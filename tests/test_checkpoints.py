@@ -28,10 +28,8 @@ def assert_goes_on_alike(agent, env, path, episodes=20, **passed_again):
 @pytest.mark.parametrize("name", registry.agent_classes())
 @pytest.mark.slow
 def test_every_agent_goes_on_as_the_saved_one(name, tmp_path):
-    cls, env = (
-        getattr(agents, name),
-        make("HeterogeneousCoverage", n_actions=3, max_episode_steps=7),
-    )
+    cls = getattr(agents, name)
+    env = make("HeterogeneousCoverage", n_actions=3, max_episode_steps=7)
     env = {"AsyncSquareCB": make("LinearBandit"), "FedLCBQ": make("RiverSwim")}.get(name, env)
     team = {"n_agents": 3} if "n_agents" in cls.__init__.__code__.co_varnames else {}
     agent = cls(env, seed=0, **team)

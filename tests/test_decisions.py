@@ -71,10 +71,8 @@ def test_hashed_values_need_no_list_and_are_told_apart(tmp_path):
     assert Schema.load(tmp_path / "schema.json") == schema
     cities = schema.encode([{"city": f"city {n}", "note": None} for n in range(25)])
     assert np.linalg.matrix_rank(cities) == 25
-    first, second = (
-        {"city": " Oslo", "note": "Late, broken!"},
-        {"City": "OSLO", "note": "broken late"},
-    )
+    first = {"city": " Oslo", "note": "Late, broken!"}
+    second = {"City": "OSLO", "note": "broken late"}
     np.testing.assert_array_equal(schema.encode(first), schema.encode(second))
 
 
@@ -94,10 +92,8 @@ def test_a_bad_declaration_names_its_cause(arguments, cause):
 
 
 def test_a_tables_free_text_is_learnt_from():
-    rng, words = (
-        np.random.default_rng(0),
-        [f"w{'abcdefgh'[n % 8]}{'xyzuv'[n // 8]}" for n in range(40)],
-    )
+    rng = np.random.default_rng(0)
+    words = [f"w{'abcdefgh'[n % 8]}{'xyzuv'[n // 8]}" for n in range(40)]
     labels = rng.choice(["late", "broken"], 400)
     table = pd.DataFrame(
         {"note": [f"{' '.join(rng.choice(words, 4))} {each}" for each in labels], "kind": labels}
@@ -150,11 +146,9 @@ def test_a_default_is_learnt_once_also_across_a_restart(deployment, tmp_path):
 @slow
 @SHARES
 def test_a_site_that_reports_only_clicks_learns_and_a_late_click_corrects(deployment, share):
-    site, rng, unclicked = (
-        serve(deployment, share=share).connect("north"),
-        np.random.default_rng(0),
-        [],
-    )
+    site = serve(deployment, share=share).connect("north")
+    rng = np.random.default_rng(0)
+    unclicked = []
     for row in visitors(900):
         decision = site.decide(row)
         if rng.random() < (0.5 if (decision.label == "A") == (row["plan"] == "gold") else 0.15):
@@ -276,11 +270,9 @@ def test_a_log_of_rankings_judges_another_policy(deployment, tmp_path):
 @slow
 def test_sums_of_rankings_and_text_give_no_row_and_no_rare_word_away(deployment):
     schema = Schema.declare({"query": "text"}, items={"price": (0, 100)})
-    site, rng, rows = (
-        serve(deployment, schema, "sums").connect("north"),
-        np.random.default_rng(0),
-        [],
-    )
+    site = serve(deployment, schema, "sums").connect("north")
+    rng = np.random.default_rng(0)
+    rows = []
     for number in range(190):
         context = {"query": "secret" if number == 7 else f"word{rng.integers(3)}"}
         items = [{"id": n, "price": rng.uniform(0, 100)} for n in range(12)]

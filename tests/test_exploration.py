@@ -42,10 +42,8 @@ def test_probabilities_are_the_frequencies_of_act(cls, name, arguments, episodes
 
 
 def test_thompson_on_two_arms_is_the_normal_formula():
-    agent, rng = (
-        AsyncThompson(arms_task(2, 2), alpha=0, beta=0.7, ridge=1),
-        np.random.default_rng(0),
-    )
+    agent = AsyncThompson(arms_task(2, 2), alpha=0, beta=0.7, ridge=1)
+    rng = np.random.default_rng(0)
     x, y = rng.normal(size=(6, 2)), rng.normal(size=6)
     for arm, reward in zip(x, y, strict=True):
         agent.observe(np.tile(arm, 2), 0, reward, None, True, False)

@@ -156,10 +156,8 @@ def test_what_a_log_cannot_tell_is_refused_or_warned_of():
     with pytest.raises(ValueError, match="'x' is a number in the log"):
         Federation(fedgym.Schema.from_table(table, "y", categorical=["x"])).fit(log)
 
-    lake, path = (
-        gym.make("FrozenLake-v1", is_slippery=False),
-        {0: 1, 4: 1, 8: 2, 9: 1, 13: 2, 14: 2},
-    )
+    lake = gym.make("FrozenLake-v1", is_slippery=False)
+    path = {0: 1, 4: 1, 8: 2, 9: 1, 13: 2, 14: 2}
     with pytest.warns(UserWarning, match="no value where episodes start"):
         FedLCBQ(lake).fit(fedgym.record(path.get, lake, 200))
 

@@ -36,10 +36,8 @@ def test_the_fit_is_the_posterior_of_one_big_regression(tabular):
     def lifted(x, site):  # the features of (θ, δ₀, δ₁, δ₂, and the δ of a site with no data)
         return np.hstack([x] + [x * (m == site) for m in range(4)])
 
-    big, prior = (
-        np.vstack([lifted(x, m) for m, x in enumerate(xs)]),
-        np.repeat([ridge] + [strength] * 4, d),
-    )
+    big = np.vstack([lifted(x, m) for m, x in enumerate(xs)])
+    prior = np.repeat([ridge] + [strength] * 4, d)
     covariance, y = np.linalg.inv(big.T @ big + np.diag(prior)), np.concatenate(ys)
     shown = np.arange(d)[:, None] if tabular else np.eye(d)
     for site, theta in enumerate([*own, shared]):
@@ -167,10 +165,8 @@ def test_over_http_each_site_gets_its_own_model(deployment):
 
 
 def test_heterogeneity_is_the_angle_from_the_shared_parameter():
-    shared, thetas = (
-        make("LinearBandit").unwrapped.theta,
-        [e.unwrapped.theta for e in sites(2, 0.6)],
-    )
+    shared = make("LinearBandit").unwrapped.theta
+    thetas = [e.unwrapped.theta for e in sites(2, 0.6)]
     assert np.array(thetas) @ shared == pytest.approx([0.8, 0.8])
     assert np.linalg.norm(thetas, axis=1) == pytest.approx([1, 1])
     for name in ("LogisticBandit", "QuadraticBandit", "NeuralBandit"):

@@ -85,10 +85,8 @@ def test_a_site_acts_as_a_ridge_fit_to_the_shared_rows_and_its_own():
 
 
 def test_a_site_goes_on_using_the_features_that_it_could_not_send():
-    rng, team = (
-        np.random.default_rng(0),
-        Federation(arms_task(1, 41, input_norm=1), n_agents=2, share="sums"),
-    )
+    rng = np.random.default_rng(0)
+    team = Federation(arms_task(1, 41, input_norm=1), n_agents=2, share="sums")
     x = np.column_stack([np.ones(360), np.tile(np.eye(40), (9, 1))])
     x[:, 0] += rng.normal(size=360)
     team.fit(fedgym.Log(x, np.zeros(360, int), x[:, 1] + x[:, 0], sites=np.zeros(360, int)))

@@ -161,10 +161,8 @@ class Spy:
 @pytest.mark.parametrize("site", [None, "site"])
 def test_each_row_goes_to_one_agent_once_a_pass(site):
     table = TABLE.assign(dose=np.arange(120))
-    env, spies = (
-        make("DatasetBandit", data=table, label="outcome", site=site),
-        [Spy(), Spy(), Spy()],
-    )
+    env = make("DatasetBandit", data=table, label="outcome", site=site)
+    spies = [Spy(), Spy(), Spy()]
     result, core = fedgym.run(spies, env, episodes=240, seed=0), env.unwrapped
     order = [core.contexts[:, 0].searchsorted(spies[m].seen.pop(0)) for m in result.agent]
     assert sorted(order[:120]) == sorted(order[120:]) == list(range(120))

@@ -150,10 +150,8 @@ class AsyncDQN(Federation):
         compress: Compressor | None = None, error_feedback: bool = True, faulty: Faults = None,
         seed: int | None = None,
     ) -> None:  # fmt: skip
-        n_agents, discount = (
-            checks.integer("n_agents", n_agents),
-            checks.number("discount", discount, 0, 1),
-        )
+        n_agents = checks.integer("n_agents", n_agents)
+        discount = checks.number("discount", discount, 0, 1)
         parts = AveragingParts.of(n_agents, aggregate, compress, error_feedback, faulty)
         if share == "rows" and not parts.is_plain:
             raise ValueError('aggregate, compress and faulty are for share="weights"')

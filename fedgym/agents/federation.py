@@ -143,10 +143,8 @@ class Federation(ServedTeam):
             )  # fmt: skip
             self.promise = Promise(self.method.batch or self.min_batch, privacy)
         self.functions, self.exploration = self.method.functions, self.method.exploration
-        self.ridge, self.upload_rules = (
-            self._settle("ridge", self.method.ridge),
-            self.method.upload_rules,
-        )
+        self.ridge = self._settle("ridge", self.method.ridge)
+        self.upload_rules = self.method.upload_rules
         alpha = self.method.alpha if alpha is None else alpha
         self.alpha = self._settle("alpha", checks.number("alpha", alpha, ends="[]"))
 

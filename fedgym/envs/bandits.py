@@ -151,10 +151,8 @@ class SphereBandit(ArmBandit):
         )
         self.drift = checks.number("drift", drift, 0, 1, "[]")
         super().__init__(dim, n_arms, noise, **options)
-        self.instance_seed, self.site_index = (
-            instance_seed,
-            checks.integer("site_index", site_index, 0),
-        )
+        self.instance_seed = instance_seed
+        self.site_index = checks.integer("site_index", site_index, 0)
         self.heterogeneity = checks.number("heterogeneity", heterogeneity, 0, 1, "[]")
         self._become(instance_generator(instance_seed), instance_seed)
         self._later: dict[int, Self] = {}

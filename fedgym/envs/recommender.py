@@ -53,10 +53,8 @@ class RecommenderBandit(BatchEnv):
     ) -> None:  # fmt: skip
         self.most = checks.integer("max_items", max_items, high=1000)
         self.least = checks.integer("min_items", min_items, high=self.most)
-        n, rng = (
-            checks.integer("n_items", n_items, self.most, 10**6),
-            instance_generator(instance_seed),
-        )
+        n = checks.integer("n_items", n_items, self.most, 10**6)
+        rng = instance_generator(instance_seed)
         genres = rng.random((n, len(GENRES))).argsort(axis=1)[:, :2]
         self.prices, self.appeal = rng.uniform(*PRICES, n).round(2), rng.normal(-3, 0.5, n)
         self.tastes = rng.normal(0, 0.5, (len(SEGMENTS), len(GENRES)))[:, genres].sum(axis=-1)

@@ -49,10 +49,8 @@ class Inputs(nn.Module):
         """The standard scores, and the features."""
         scores = ((x - centre) / spread).clamp_(-OUTLIER, OUTLIER)
         if self.any_discrete:
-            places, values = (
-                self.offsets + (x * self.discrete).long(),
-                scores.masked_fill(self.discrete, 1),
-            )
+            places = self.offsets + (x * self.discrete).long()
+            values = scores.masked_fill(self.discrete, 1)
             scores = x.new_zeros(len(x), self.n_scores).scatter_(1, places, values)
         if self.encoder is None:
             return scores, scores

@@ -56,10 +56,8 @@ class DeepQLearning(Method):
         self.layout, self.discount, self.n_agents, self.seed = layout, discount, n_agents, seed
         self.shares_rows = checks.choice("share", share, ("rows", "weights")) == "rows"
         self.alpha, self.parts = 2.0 if self.shares_rows else 10.0, parts or AveragingParts.of(1)
-        self.choices, self.dtype = (
-            Choices(layout.task.action_space),
-            stored_type(layout.task.observation_space),
-        )
+        self.choices = Choices(layout.task.action_space)
+        self.dtype = stored_type(layout.task.observation_space)
         checks.integer("the number of actions", self.choices.exists.size, high=MOST_CHOICES)
         fitting = MOST_BYTES // (
             len(layout.sizes) * self.dtype.itemsize + self.choices.exists.size + 40

@@ -51,10 +51,8 @@ class Network(nn.Module):
         self.guess, self.choices, self.inputs = _zeros(hidden + 1, n * waves), choices, inputs
         self.first = _uniform(inputs.fan_in, inputs.n_features + 1, 3 * hidden)
         self.second = _uniform(hidden, 3, hidden + 1, hidden)
-        d, gains = (
-            inputs.n_entries,
-            torch.tensor(np.geomspace(*SETTINGS.frequencies, waves)).float(),
-        )
+        d = inputs.n_entries
+        gains = torch.tensor(np.geomspace(*SETTINGS.frequencies, waves)).float()
         frequencies = torch.randn(inputs.n_scores, n, waves) * gains / math.sqrt(d)
         self.register_buffer("frequencies", frequencies.flatten(1))
         self.register_buffer("phases", 2 * math.pi * torch.rand(n * waves))

@@ -74,10 +74,8 @@ class WeightsServer(SiteServer[SiteUpdate, Weights]):
             )
             flat = self.latest.flat + step * len(buffer) / n_sites**SETTINGS.damping
             shared = np.median(list(units.values()), axis=0)
-            self.latest, buffer = (
-                Weights(flat.astype(np.float32), shared, self.latest.version + 1),
-                {},
-            )
+            self.latest = Weights(flat.astype(np.float32), shared, self.latest.version + 1)
+            buffer = {}
         self.buffer, self.units, self.last_seen = buffer, units, last_seen
         self.uploads, self.samples = self.uploads + 1, self.samples + upload.n_samples
 

@@ -74,12 +74,10 @@ class Trainer:
         rng: np.random.Generator,
     ) -> None:
         self.online, self.target, self.average = first.copy(), first.copy(), first.copy()
-        self.discount, self.caution, self.replay, self.rng = (
-            discount,
-            caution,
-            Replay(capacity),
-            rng,
-        )
+        self.discount = discount
+        self.caution = caution
+        self.replay = Replay(capacity)
+        self.rng = rng
         q, u, *rest = self.online.parameters()
         self.optimiser = torch.optim.Adam(
             [{"params": each} for each in ([q], [u], rest)], fused=True
@@ -110,10 +108,8 @@ class Trainer:
         blocks = {
             name: column[places] for name, column in self.replay.columns.items() if name != "x"
         }
-        rows, (targets, errors) = (
-            places[:-1][steps],
-            self._targets(places, blocks | {"kind": kind}, steps),
-        )
+        rows = places[:-1][steps]
+        (targets, errors) = self._targets(places, blocks | {"kind": kind}, steps)
         self.replay.prioritise(rows, errors)
         spreads = (
             max(targets[0].std(), np.abs(blocks["reward"][:-1][steps]).mean()),
@@ -150,10 +146,8 @@ class Trainer:
 
     def _fit(self, rows: Array, targets: Array, weights: Array, updates: int, rate: float) -> Array:
         """Errors count in units of their targets' spread, and so do the last layers' steps."""
-        network, spreads = (
-            self.online,
-            np.where(self.units[:2] > 0, self.units[:2], 1).astype(float),
-        )
+        network = self.online
+        spreads = np.where(self.units[:2] > 0, self.units[:2], 1).astype(float)
         for group, unit in zip(self.optimiser.param_groups, [*spreads, 1], strict=True):
             group.update(lr=float(rate * SETTINGS.learning_rate * unit), eps=float(1e-8 / unit))
         columns, per_spread = self.replay.columns, network.tensor(1 / spreads)

@@ -161,17 +161,15 @@ class LSVILearner(SiteLearner[Statistics, Model]):
         return deltas.patched(self.model, delta, self.features, self.first_model)
 
     def values(self, x: Array, steps: Array) -> Array:
-        values, baseline = (
-            np.empty(
-                (
-                    len(x),
-                    x.shape[1] // dim
-                    if (dim := self.features.task.arm_dim)
-                    else self.features.task.n_actions,
-                )
-            ),
-            self.acting.units.baseline,
+        values = np.empty(
+            (
+                len(x),
+                x.shape[1] // dim
+                if (dim := self.features.task.arm_dim)
+                else self.features.task.n_actions,
+            )
         )
+        baseline = self.acting.units.baseline
         for rows, scores in self.scores(x, steps):
             values[rows] = checked(self.exploration, "exploit", scores)
             if baseline:  # an untried action ties with the least reward: prefer the known

@@ -77,10 +77,8 @@ class SiteDesigns:
         return theta if self.whitening is None else self.whitening @ theta
 
     def regression(self, site: Site | None, precision: float, rest: QFunction) -> Regression:
-        models, widths = (
-            {head: self.model(head, precision) for head in self.heads},
-            list(rest.widths),
-        )
+        models = {head: self.model(head, precision) for head in self.heads}
+        widths = list(rest.widths)
         for head, model in models.items():
             sites = self.sites_of(head)
             widths[head] = width = model.width(sites.index(site) if site in sites else None)
