@@ -13,7 +13,6 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 NOT_IN_ALL = ("tune",)  # it rewrites a file of the package
-WITHOUT_QUICK_MODE = ("deep",)
 ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
 
 
@@ -41,9 +40,6 @@ def runs_in_full(name):
 
 
 def runs_quickly(name):
-    if name.split(".")[0] in WITHOUT_QUICK_MODE:
-        print(f"\n== {name}\n  skipped: it has no quick mode", flush=True)
-        return True
     env = os.environ | ONE_CORE | {"QUICK": "1"}
     done = subprocess.run(
         command(name), env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8"

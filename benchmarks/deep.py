@@ -1,24 +1,23 @@
 """`AsyncDQN` with its one setting, beside Stable-Baselines3.
 
-    python benchmarks/deep.py [chosen_on] [held_out] [teams] [poles] [speed] [figure]
-
 It needs `pip install gymnasium[box2d] minigrid minatar`. Settings may be chosen on the first set
 of envs, with seeds from 100. The second is only for reporting.
 
-SEEDS=3 runs fewer seeds, ENVS=lock,Taxi only those envs, and DEVICE=cuda our networks on a GPU.
+ENVS=lock,Taxi runs only those envs, and DEVICE=cuda our networks on a GPU.
 Each run is added to results/deep.jsonl as it ends, and is not made again: delete that file after
 a change to the learner.
 """
 
 import json
 import os
+import tempfile
 import time
 from pathlib import Path
 
 import control
 import gymnasium as gym
 import numpy as np
-from measure import make, pole, run_chosen, spread
+from measure import QUICK, make, pole, run_chosen, seeds, sized, spread
 
 import fedgym
 from fedgym.agents import AsyncDQN, FedAvg
@@ -26,9 +25,11 @@ from fedgym.experiments.figures import COLOURS, panels, save_figure
 from fedgym.experiments.parallel import in_parallel
 from fedgym.experiments.running.evaluation import greedy_return
 
-SEEDS = range(int(os.environ.get("SEEDS", 5)))
+SEEDS = seeds(5)
 DEVICE = os.environ.get("DEVICE", "cpu")
-RUNS = Path("results/deep.jsonl")
+SCRATCH = tempfile.TemporaryDirectory()  # a quick run leaves nothing
+ROOT = Path(SCRATCH.name if QUICK else ".")
+RUNS = ROOT / "results/deep.jsonl"
 
 
 def grid(name):
@@ -81,7 +82,8 @@ BUDGETS = {"rows": 2, "weights": 4}  # times one agent's: a quarter or a half fo
 
 
 def among(names):
-    return [name for name in names if name in os.environ.get("ENVS", name).split(",")]
+    chosen = "lock,FrozenLake,CartPole" if QUICK else os.environ.get("ENVS")
+    return [name for name in names if name in (chosen or name).split(",")]
 
 
 def kept(work, *arguments):
@@ -104,13 +106,14 @@ def curve(name, way, seed):
         way: "ours" for one agent, "rows" or "weights" for eight, or SB3's "DQN" or "PPO".
     """
     build, goal, budget = ENVS[name]
+    budget = sized(budget, 100)
     env, judge, stride, steps, returns = build(seed), build(seed), budget // 10, [], []
     if way in ("DQN", "PPO"):
         if len(env.observation_space.shape) > 1:  # too small an image for SB3's CNN
             env, judge = map(gym.wrappers.FlattenObservation, (env, judge))
         zoo = control.zoo_settings(env.spec.id) if way == "DQN" else {}
         agent = fedgym.sb3_model(way, env, seed=seed, **zoo)
-        budget = control.ZOO[env.spec.id][0] if zoo else budget
+        budget = sized(control.ZOO[env.spec.id][0], 100) if zoo else budget
     else:
         team = {"n_agents": 8, "share": way} if way in BUDGETS else {}
         agent = AsyncDQN(env, seed=seed, device=DEVICE, **team)
@@ -121,7 +124,7 @@ def curve(name, way, seed):
         nonlocal start
         before = time.process_time()
         steps.append(int(taken))
-        returns.append(greedy_return(agent, judge, seed, EPISODES.get(name, 10)))
+        returns.append(greedy_return(agent, judge, seed, sized(EPISODES.get(name, 10))))
         start += time.process_time() - before
 
     def goes_on(progress):
@@ -180,13 +183,13 @@ def on_poles(period, seed):
         team = FedAvg(envs, "DQN", sync_period=period, seed=seed, **zoo)
     else:
         team = AsyncDQN(envs[0], n_agents=4, share="weights", device=DEVICE, seed=seed)
-    fedgym.run(team, envs, steps=40_000, seed=seed, progress=False)
+    fedgym.run(team, envs, steps=sized(40_000), seed=seed, progress=False)
     return {"return": greedy_return(team, envs, seed), "megabytes": team.traffic.bytes / 1e6}
 
 
 def poles():
     """The greedy return and the megabytes after 10,000 steps at each of four CartPoles"""
-    periods = 128, 256, 1024
+    periods = (128, 256, 1024)[: sized(3)]
     trials = in_parallel(kept, [(on_poles, period, 100) for period in periods])
     tuned = periods[np.argmax([each["return"] for each in trials])]
     for name, period in (("weights", None), (f"FedAvg, every {tuned}", tuned)):
@@ -208,7 +211,7 @@ def speed():
 def figure():
     """The held-out envs' curves, in docs/figures/deep.png"""
     drawn, axes = panels(4, 2, size=(2.8, 2.4))
-    for name, panel in zip(HELD_OUT, axes, strict=True):
+    for name, panel in zip(among(HELD_OUT), axes, strict=False):
         for way, colour in zip(("ours", "DQN", "PPO"), COLOURS, strict=False):
             for seed, each in enumerate(runs(name, way)):
                 label = None if seed else {"ours": "AsyncDQN"}.get(way, way)
@@ -221,7 +224,8 @@ def figure():
     drawn.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     drawn.supxlabel("thousands of steps")
     drawn.supylabel("greedy return")
-    save_figure(drawn, "docs/figures/deep.png")
+    (folder := ROOT / "docs/figures").mkdir(parents=True, exist_ok=True)
+    save_figure(drawn, folder / "deep.png")
 
 
 if __name__ == "__main__":
