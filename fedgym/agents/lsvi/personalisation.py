@@ -187,7 +187,7 @@ class PersonalServer(WatchfulServer):
         if self.strength == ALIKE or site not in self.sites:
             return self.latest
         with one_thread():
-            scale = self._scale(self.data, self.latest.units)
+            scale = self._scale(self.latest.units)
             q = self._plan_for(site, self.latest, scale, self.own.get(site, self.latest))
         model = replace(self.latest, q=q)
         if self.features.domain.discounted:
@@ -212,16 +212,16 @@ class PersonalServer(WatchfulServer):
     def _plan_after(self, upload: Statistics | None) -> None:
         last, n, self.sweeps = self.latest, self.data.rewards.n_samples, self._sweeps(upload)
         before = max(n - upload.n_samples, 0) if upload else 0
-        model, scale = self._next(self.data, upload)
+        model, scale = self._next(upload)
         if model.units is not last.units:
             self._cache = {}
         ends_log = isinstance(upload, Transitions) and upload.ends_log
         if len(self.sites) > 1 and (ends_log or has_grown(before, n)):
             self.precision = self._empirical_bayes(model, scale)
         if self.strength == ALIKE:
-            q = self._plan(self.data, model, scale, upload)
+            q = self._plan(model, scale, upload)
         else:
-            beta = self._beta(self.data, scale, n_models=len(self.sites))
+            beta = self._beta(scale, n_models=len(self.sites))
             model = replace(model, beta=beta, since=model.version + 1)
             q = self._plan_for(None, model, scale, last)
         self.latest = replace(model, q=q)
@@ -295,7 +295,7 @@ class PersonalServer(WatchfulServer):
         if self.precision == ALIKE or site not in self.sites or not self.features.bandit:
             return 0.0
         units = self.latest.units
-        ((known, _),) = self._site_steps(self.latest, self._scale(self.data, units))
+        ((known, _),) = self._site_steps(self.latest, self._scale(units))
         new = (self._new_buffer() + upload).design(units)
         moments, seen = known.moments(0.0), new.moments(0.0)
 

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from fedgym.agents.exploration import Exploration
-from fedgym.agents.lsvi.buffers import ReplayBuffer, SufficientStatistics
+from fedgym.agents.lsvi.buffers import SufficientStatistics
 from fedgym.agents.lsvi.features import FeatureMap
 from fedgym.agents.lsvi.learner import LSVILearner
 from fedgym.agents.lsvi.model import Model, Units
@@ -184,11 +184,11 @@ class PrivateServer(LSVIServer):
         self.privacy = privacy
         super().__init__(features, exploration, beta)
 
-    def _next(self, data: ReplayBuffer, upload: Statistics | None) -> tuple[Model, RewardScale]:
+    def _next(self, upload: Statistics | None) -> tuple[Model, RewardScale]:
         last, middle = self.latest, sum(public_rewards(self.features)) / 2
-        scale, version = reward_scale(data, middle), last.version + 1
+        scale, version = reward_scale(self.data, middle), last.version + 1
         units = replace(last.units, baseline=middle)
-        return Model(last.q, self._beta(data, scale), units, version, since=version + 1), scale
+        return Model(last.q, self._beta(scale), units, version, since=version + 1), scale
 
     def _new_buffer(self) -> NoisySums:
         return NoisySums(self.features, self.privacy)

@@ -133,35 +133,34 @@ class LSVIServer(SiteServer[Statistics, Model]):
 
     def _plan_after(self, upload: Statistics | None) -> None:
         """With no upload, any of the data may have changed."""
-        model, scale = self._next(self.data, upload)
-        self.latest = replace(model, q=self._plan(self.data, model, scale, upload))
+        model, scale = self._next(upload)
+        self.latest = replace(model, q=self._plan(model, scale, upload))
 
-    def _next(self, data: ReplayBuffer, upload: Statistics | None) -> tuple[Model, RewardScale]:
+    def _next(self, upload: Statistics | None) -> tuple[Model, RewardScale]:
         """The last model with the next one's units, β and version."""
         last, version = self.latest, self.latest.version + 1
-        units = units_of(data, last.units, upload)
-        scale = self._scale(data, units)
+        units = units_of(self.data, last.units, upload)
+        scale = self._scale(units)
         same = units.scaling is last.units.scaling and units.ridge is last.units.ridge
         same = same and (units is last.units or not self.features.bandit)
         since = min(last.since, version) if same and upload else version
-        beta, rewards = self._beta(data, scale), tuple(data.rewards) if self.tells_rewards else None
+        beta = self._beta(scale)
+        rewards = tuple(self.data.rewards) if self.tells_rewards else None
         return Model(last.q, beta, units, version, since, last.era, last.noise, rewards), scale
 
     def _plan(
-        self, data: ReplayBuffer, model: Model, scale: RewardScale, upload: Statistics | None
+        self, model: Model, scale: RewardScale, upload: Statistics | None
     ) -> tuple[QFunction, ...]:
         if self.features.bandit:
-            return (self._fit_rewards(data, model, upload),)
-        steps = self._steps(data, model, scale)
+            return (self._fit_rewards(model, upload),)
+        steps = self._steps(model, scale)
         if not self.features.domain.discounted:
             return backward_pass(steps, model.q)
         ((fit, backup),) = steps
         assert backup
         return (value_iteration(fit, backup, self.latest, self._sweeps(upload)),)
 
-    def _fit_rewards(
-        self, data: ReplayBuffer, model: Model, upload: Statistics | None
-    ) -> QFunction:
+    def _fit_rewards(self, model: Model, upload: Statistics | None) -> QFunction:
         """f = fit(r) (eq. 5). Its targets never change, so only heads with new data have to."""
         units, last = model.units, model.q[0]
         if upload and model.since < model.version:
@@ -170,16 +169,13 @@ class LSVIServer(SiteServer[Statistics, Model]):
             q, stale = self._updated(self._no_data(units), upload, units)
         else:
             q, stale = self._no_data(units), None
-        return q if stale == [] else self._refitted(data, units, q, stale)
+        return q if stale == [] else self._refitted(units, q, stale)
 
-    def _refitted(
-        self, data: ReplayBuffer, units: Units, q: QFunction, heads: list[int] | None
-    ) -> QFunction:
+    def _refitted(self, units: Units, q: QFunction, heads: list[int] | None) -> QFunction:
         """`q` with these heads, or all, fitted anew."""
-        design = data.design(units)
-        return regression(self.features, design, units, q, heads or design.heads)(
-            0.0, self.latest.q[0]
-        )
+        design = self.data.design(units)
+        fit = regression(self.features, design, units, q, heads or design.heads)
+        return fit(0.0, self.latest.q[0])
 
     def _updated(
         self, q: QFunction, upload: Statistics, units: Units
@@ -203,10 +199,10 @@ class LSVIServer(SiteServer[Statistics, Model]):
         return QFunction(tuple(fits), tuple(widths), tuple(samples)), stale
 
     def _steps(
-        self, data: ReplayBuffer, model: Model, scale: RewardScale
+        self, model: Model, scale: RewardScale
     ) -> Iterator[tuple[Regression, Backup | None]]:
         features, units = self.features, model.units
-        for step, rows in reversed(list(enumerate(data.by_step()))):
+        for step, rows in reversed(list(enumerate(self.data.by_step()))):
             design = RowDesign(features, rows, units)
             fit = regression(features, design, units, self._no_data(units), design.heads)
             yield fit, self._backup(rows, step, model, scale)
@@ -227,25 +223,25 @@ class LSVIServer(SiteServer[Statistics, Model]):
 
     def _before_any_data(self, units: Units) -> Model:
         """Line 3: the largest value there can be, and the width of no data."""
-        domain, scale = self.features.domain, self._scale(self.data, units)
+        domain, scale = self.features.domain, self._scale(units)
         blank = self._no_data(units)
         hopes = (Constant(scale.high * domain.steps_to_come(h)) for h in range(domain.n_steps))
         q = tuple(replace(blank, fits=(hope,) * domain.heads) for hope in hopes)
-        return Model(q, self._beta(self.data, scale), units)
+        return Model(q, self._beta(scale), units)
 
     def _no_data(self, units: Units) -> QFunction:
         if units.ridge is not self._prior[0]:
             self._prior = units.ridge, no_data(self.features, units)
         return self._prior[1]
 
-    def _beta(self, data: ReplayBuffer, scale: RewardScale, n_models: int = 1) -> float:
+    def _beta(self, scale: RewardScale, n_models: int = 1) -> float:
         if self.beta is None:
-            return default_beta(self.features, self.exploration, data.rewards, scale, n_models)
-        samples = data.rewards.n_samples
+            return default_beta(self.features, self.exploration, self.data.rewards, scale, n_models)
+        samples = self.data.rewards.n_samples
         return checks.number("beta", self.beta(samples) if callable(self.beta) else self.beta)
 
-    def _scale(self, data: ReplayBuffer, units: Units) -> RewardScale:
-        return reward_scale(data, units.baseline)
+    def _scale(self, units: Units) -> RewardScale:
+        return reward_scale(self.data, units.baseline)
 
     def _new_buffer(self) -> ReplayBuffer:
         return new_buffer(self.features)

@@ -9,9 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from fedgym.agents.exploration import Exploration
 from fedgym.agents.functions.ridge import Ellipsoid, Weights
-from fedgym.agents.lsvi.buffers import ReplayBuffer
 from fedgym.agents.lsvi.features import FeatureMap
 from fedgym.agents.lsvi.history import History
 from fedgym.agents.lsvi.learner import LSVILearner
@@ -19,13 +17,14 @@ from fedgym.agents.lsvi.model import Model, QFunction, Units
 from fedgym.agents.lsvi.normalisation import RewardScale, default_beta, reward_scale
 from fedgym.agents.lsvi.privacy import Mechanism, public_rewards
 from fedgym.agents.lsvi.screen import Screen
-from fedgym.agents.lsvi.server import Beta, LSVIServer
+from fedgym.agents.lsvi.server import LSVIServer
 from fedgym.agents.lsvi.statistics import (
     RewardStatistics,
     Statistics,
     Sums,
     Transitions,
     run_starts,
+    total,
 )
 from fedgym.agents.lsvi.unsent import Row
 from fedgym.core.types import Array
@@ -86,7 +85,7 @@ class Batches(Mechanism):
         if altered.any():
             kept = Transitions.joined([each for each in (self.kept, rows[altered]) if each])
             self.kept = kept[np.arange(kept.n_rows)[-MOST_KEPT:]]
-        sums, n = sum(parts[1:], parts[0]), int(rows.count[gone].sum())
+        sums, n = total(parts), int(rows.count[gone].sum())
         plays = sums.plays if layout.heads > 1 else np.full(layout.n_actions, n / layout.n_actions)
         return replace(sums, reward_range=self._range_of(rows[gone]), plays=plays), gone
 
@@ -158,11 +157,7 @@ def _leverages(x: Array, groups: Array | None = None) -> Array:
 class OwnServer(LSVIServer):
     """A site's own, whose prior is the site's last download."""
 
-    def __init__(
-        self, features: FeatureMap, exploration: Exploration, beta: Beta, history: History | None
-    ) -> None:
-        self.prior: Model | None = None
-        super().__init__(features, exploration, beta, history)
+    prior: Model | None = None
 
     def start_with(self, prior: Model | None, rows: list[Transitions]) -> None:
         self.prior, self.data, self.latest = prior, self._new_buffer(), self.first_model
@@ -174,26 +169,23 @@ class OwnServer(LSVIServer):
         if rows:
             self.add(0, Transitions.joined(rows))
 
-    def _next(self, data: ReplayBuffer, upload: Statistics | None) -> tuple[Model, RewardScale]:
+    def _next(self, upload: Statistics | None) -> tuple[Model, RewardScale]:
         if not (prior := self.prior):
-            return super()._next(data, upload)
-        seen = data.rewards.plus(RewardStatistics(*prior.rewards or ()))
-        scale, beta = reward_scale(data, prior.units.baseline, seen), prior.beta
+            return super()._next(upload)
+        seen = self.data.rewards.plus(RewardStatistics(*prior.rewards or ()))
+        scale, beta = reward_scale(self.data, prior.units.baseline, seen), prior.beta
         if self.beta is None and prior.rewards:  # each site explores for itself meanwhile
-            beta = default_beta(
-                self.features, self.exploration, seen, scale, self.features.domain.n_agents
-            )
+            n_sites = self.features.domain.n_agents
+            beta = default_beta(self.features, self.exploration, seen, scale, n_sites)
         version = self.latest.version + 1
         since = self.latest.since if upload else version
         return replace(prior, q=self.latest.q, beta=beta, version=version, since=since), scale
 
-    def _refitted(
-        self, data: ReplayBuffer, units: Units, q: QFunction, heads: list[int] | None
-    ) -> QFunction:
+    def _refitted(self, units: Units, q: QFunction, heads: list[int] | None) -> QFunction:
         """With A⁻¹ = RRᵀ, own data add their G to A, and A⁻¹(b − Gθ) to θ."""
         if not self.prior:
-            return super()._refitted(data, units, q, heads)
-        design, prior = data.design(units), self.prior.q[0]
+            return super()._refitted(units, q, heads)
+        design, prior = self.data.design(units), self.prior.q[0]
         fits, widths, moments = list(q.fits), list(q.widths), design.moments(0.0)
         for head in heads or design.heads:
             gram, root = design.gram(head), cast(Ellipsoid, prior.widths[head]).dense.root
