@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -91,9 +91,9 @@ class SiteLearner(Learner[P, M]):
     def n_unsent(self) -> int: ...
 
     @property
-    @abstractmethod
     def has_learnt(self) -> bool:
-        """Whether its model rests on any data."""
+        """Whether its model was fitted to any data."""
+        return cast(Tree, self.model).version > 0
 
     @abstractmethod
     def estimate(self, x: Array, steps: Array) -> tuple[Array, Array]:

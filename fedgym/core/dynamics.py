@@ -7,24 +7,22 @@ from collections.abc import Callable, Iterator, Sequence
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import wrappers
 from scipy.special import chdtrc
 
 from fedgym.core.randomness import generator
-from fedgym.core.task import wrappers_of
+from fedgym.core.task import ADDED_BY_MAKE, wrappers_of
 
 Outcome = tuple[float, int, float, bool]  # probability, next state, reward, terminated
 Table = Callable[[int, int], Sequence[Outcome]]
 
 STEPS = 10_000
-HARMLESS = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
 
 
 def check_played(env: object, table: Table, trusted: bool) -> None:
     """Play a copy of the env, unless the table is `trusted` and no wrapper could change it."""
     if not isinstance(env, gym.Env):
         return
-    layers = [layer for layer in wrappers_of(env) if type(layer) not in HARMLESS]
+    layers = [layer for layer in wrappers_of(env) if type(layer) not in ADDED_BY_MAKE]
     if trusted and not layers:
         return
     changing = [each for each in layers if isinstance(each, gym.RewardWrapper | gym.ActionWrapper)]

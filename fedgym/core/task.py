@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from fedgym.data.tables.schema import Schema
 
 
+ADDED_BY_MAKE = gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit
+
+
 @stored_as("Task")
 @dataclass(frozen=True, eq=False)
 class Task:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedgym.core import checks
 from fedgym.core.randomness import Stream, generator, uniforms
-from fedgym.core.task import Task, wrappers_of
+from fedgym.core.task import ADDED_BY_MAKE, Task, wrappers_of
 from fedgym.core.types import Array, Info, Integers, Observation, Reals
 
 _BLOCK_ENTRIES = 2**16  # drawn at a time: enough to hide the call, few enough to stay in cache
@@ -134,9 +134,8 @@ class BatchEnv(gym.Env, ABC):
 
 def bare(env: gym.Env) -> BatchEnv | None:
     """Our env inside `env`, if nothing but the wrappers of `gym.make` stands around it."""
-    added = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
-    core = env.unwrapped
-    if not isinstance(core, BatchEnv) or any(type(each) not in added for each in wrappers_of(env)):
+    core, layers = env.unwrapped, map(type, wrappers_of(env))
+    if not isinstance(core, BatchEnv) or any(each not in ADDED_BY_MAKE for each in layers):
         return None
     own_loop = type(core).step is not BatchEnv.step or type(core).reset is not BatchEnv.reset
     return None if own_loop else core

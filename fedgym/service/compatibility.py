@@ -10,7 +10,14 @@ from fedgym.federation.privacy import Promise
 from fedgym.service import wire
 from fedgym.service.config import Config
 from fedgym.service.database import Database
-from fedgym.service.description import Description, build, describe, task_of
+from fedgym.service.description import (
+    Description,
+    build,
+    columns_of,
+    describe,
+    task_of,
+    with_schema_of,
+)
 from fedgym.service.journal import Journal
 
 # Stored data and models rest on these, so a restart cannot change them, or their defaults.
@@ -46,7 +53,7 @@ def team_in(database: Database, config: Config) -> tuple[ServedTeam, str]:
     config = config._replace(arguments=config.arguments | kept)
     # Defaults stay those that it began with, unless the file has changed what they rest on.
     if config.build().call.keywords != given:
-        settled = {key: value for key, value in settled.items() if key not in ("alpha",)}
+        settled = {key: value for key, value in settled.items() if key != "alpha"}
     now = first | {"arguments": config.arguments, "settled": settled}
     team = build(now, config.task)
     if grown and grown != old:
@@ -89,19 +96,11 @@ def join(
     with journal.writing():
         if (known["id"], known["site"]) != (about["id"], about["site"]):
             _adopt(known, about, journal, adopt)
-        if known["id"] == about["id"] and _has_grown(known, about):
-            about = about | {name: known[name] for name in ("schema", "task", "functions")}
+        if known["id"] == about["id"] and columns_of(task_of(known)) != columns_of(team.task):
+            about = with_schema_of(about, known)  # until `Replica.grow` has rewritten the journal
         if not journal.read("team") or _settings(known) != _settings(about):
             journal.replace(team=[about])
     return team
-
-
-def _has_grown(known: Description, about: Description) -> bool:
-    """Such a schema is taken up only once the journal is in its terms: see `Replica.grow`."""
-    old, new = task_of(known).schema, task_of(about).schema
-    return bool(
-        old and new and (old.columns, old.label, old.items) != (new.columns, new.label, new.items)
-    )
 
 
 def _settings(about: Description) -> bytes:

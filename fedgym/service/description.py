@@ -35,6 +35,15 @@ def task_of(description: Description) -> Task:
     return task
 
 
+def columns_of(task: Task) -> object:
+    """What changes when a schema grows."""
+    return task.schema and (task.schema.columns, task.schema.label, task.schema.items)
+
+
+def with_schema_of(description: Description, other: Description) -> Description:
+    return description | {name: other[name] for name in ("schema", "task", "functions")}
+
+
 def build(description: Description, task: Task | None = None) -> ServedTeam:
     """What the description leaves out, the team settles or draws anew."""
     cls = cast(type[ServedTeam], registry.agent_class(description["agent"]))

@@ -79,12 +79,10 @@ class Journal:
                 for entry in listed:
                     self.append(kind, entry)
 
-    def count(self, name: str, n: int = 1) -> None:
-        """Inside `writing`."""
-        query = (
-            "INSERT INTO counts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET n = n + excluded.n"
-        )
-        self.execute(query, (name, n))
+    def count(self, name: str) -> None:
+        """Add 1 to a counter. Call it inside `writing`."""
+        query = "INSERT INTO counts VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET n = n + 1"
+        self.execute(query, (name,))
 
     def counts(self) -> dict[str, int]:
         return dict(self.execute("SELECT name, n FROM counts"))

@@ -11,7 +11,7 @@ from fedgym.federation.privacy import system_noise
 from fedgym.federation.seams import Link, Step
 from fedgym.service import wire
 from fedgym.service.decisions import Decisions, Outcome
-from fedgym.service.description import Description, build
+from fedgym.service.description import Description, build, columns_of, with_schema_of
 from fedgym.service.journal import DATA, Journal
 from fedgym.service.outbox import JournalledOutbox
 from fedgym.storage import state
@@ -139,9 +139,9 @@ class Replica(Client):
         with journal.locked():
             self.catch_up()
             # Nothing else is taken up, since `connect` has checked what the site agreed to.
-            about = self.about | {name: about[name] for name in ("schema", "task", "functions")}
+            about = with_schema_of(self.about, about)
             new = build(about)
-            if _columns(new) == _columns(self.team):
+            if columns_of(new.task) == columns_of(self.team.task):
                 self.about = about
                 return
             translation = new.translation_from(self.team)
@@ -186,11 +186,6 @@ class Replica(Client):
                 entry = wire.unpack(content)
                 self.take(kind, moment, _steps(entry) if kind == "log" else entry)
         self.learner.step, self.in_episode = own
-
-
-def _columns(team: ServedTeam) -> object:
-    schema = team.task.schema
-    return schema and (schema.columns, schema.label, schema.items)
 
 
 def _steps(entry: Tree) -> Tree:

@@ -16,7 +16,7 @@ from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, create_model
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from uvicorn.supervisors import Multiprocess
 
@@ -25,7 +25,7 @@ from fedgym.core.types import Keywords
 from fedgym.service import wire
 from fedgym.service.app import listening
 from fedgym.service.client import connect
-from fedgym.service.decisions import Name, Settled, UnknownDecision
+from fedgym.service.decisions import Decision, Name, Ranking, Settled, UnknownDecision
 from fedgym.service.site import RemoteAgent
 
 TOKEN, KEY = "FEDGYM_TOKEN", "FEDGYM_SITE_KEY"
@@ -55,23 +55,10 @@ class Reward(Strict):
     item: Name | None = Field(None, description="Which item of a ranking it is for")
 
 
-class Decision(BaseModel):
-    id: str
-    action: int
-    label: Name
-    probability: float
-    scores: dict[Name, float]
-    version: int
-    time: float
-
-
-class Ranking(BaseModel):
-    id: str
-    items: list[Name]
-    scores: list[float]
-    probabilities: list[float]
-    version: int
-    time: float
+def _documented(answer: type) -> type[BaseModel]:
+    """A named tuple as the JSON object that /openapi.json shows."""
+    fields: Keywords = {name: (kind, ...) for name, kind in answer.__annotations__.items()}
+    return create_model(answer.__name__, **fields)
 
 
 def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
@@ -100,13 +87,13 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY)
     guarded = [Depends(has_key if key else is_local)]
 
-    @app.post("/decide", dependencies=guarded, response_model=Decision)
+    @app.post("/decide", dependencies=guarded, response_model=_documented(Decision))
     async def decide(body: Decide) -> JSONResponse:
         """Choose one action."""
         with _refusing("context"):
             return JSONResponse(site.decide(body.context)._asdict())
 
-    @app.post("/rank", dependencies=guarded, response_model=Ranking)
+    @app.post("/rank", dependencies=guarded, response_model=_documented(Ranking))
     async def rank(body: Rank) -> JSONResponse:
         """Choose the k items to show."""
         with _refusing("context", "items", "k"):

@@ -99,10 +99,6 @@ class DeepLearner(SiteLearner[P, Weights]):
     def n_unsent(self) -> int:
         return self.unsent.n_samples
 
-    @property
-    def has_learnt(self) -> bool:
-        return self.model.version > 0
-
     def act(self, x: Array, legal: Array | None) -> Action:
         self._last = x, (scores := self._scores(x[None]))
         allowed = self.choices.allowed(legal)

@@ -21,7 +21,7 @@ class InverseGap(Exploration):
 
     def probabilities(self, scores: Scores, legal: Array) -> Array:
         best = tied_for_best(scores.values, legal)
-        gaps = np.where(legal, highest(scores.values, legal)[1] - scores.values, 0)
+        gaps = np.where(legal, highest(scores.values, legal) - scores.values, 0)
         others = np.zeros(gaps.shape)
         if scores.beta:
             gamma = math.sqrt(scores.samples) / scores.beta

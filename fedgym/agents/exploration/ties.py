@@ -14,7 +14,7 @@ Score = TypeVar("Score", float, Array)
 
 def tied_for_best(scores: Array, legal: Array | None) -> Array:
     """Which actions [n, A] are the best of their row."""
-    top = highest(scores, legal)[1]
+    top = highest(scores, legal)
     if np.count_nonzero(np.isfinite(top)) < len(top):
         raise ValueError(
             "a function class must give finite values and widths, and an exploration rule finite "
@@ -43,12 +43,11 @@ def _clear_winner(scores: Array, legal: Array | None) -> int | None:
     return action if row.item(row.argmax()) < lowest_tie(top) else None
 
 
-def highest(scores: Array, legal: Array | None) -> tuple[Array, Array]:
-    """Each row's first best legal action [n], and its score [n, 1]."""
+def highest(scores: Array, legal: Array | None) -> Array:
+    """Each row's highest score [n, 1] among its legal actions."""
     if legal is not None:
         scores = np.where(legal, scores, -np.inf)
-    actions = scores.argmax(axis=1)
-    return actions, scores[np.arange(len(scores)), actions][:, None]
+    return scores[np.arange(len(scores)), scores.argmax(axis=1)][:, None]
 
 
 def lowest_tie(top: Score) -> Score:

@@ -48,7 +48,7 @@ class FeatureMap:
         self.task = task = encoder.task
         self.layout = layout = layout_for(encoder, functions, horizon == 1 and discount is None)
         standardises = functions.normalises == "inputs"
-        has_units = not task.input_norm and bool(layout.measured.any())
+        self.has_units = has_units = not task.input_norm and bool(layout.measured.any())
         self.rescales = standardises and has_units
         self.screens = normalises and has_units and functions.normalises == "ridge"
         self.screens &= functions.is_ours()

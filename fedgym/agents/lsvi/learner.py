@@ -65,10 +65,6 @@ class LSVILearner(SiteLearner[Statistics, Model]):
     def n_sent(self) -> int:  # type: ignore[override]
         return self.unsent.n_sent
 
-    @property
-    def has_learnt(self) -> bool:
-        return self.model.version > 0
-
     def act(self, x: Array, legal: Array | None) -> int:
         """Line 6 of Algorithm 1, and line 7 of Algorithm 2."""
         scores = self._scores_at(x)

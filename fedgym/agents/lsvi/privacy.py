@@ -197,13 +197,12 @@ class PrivateServer(LSVIServer):
 def why_no_sums(features: FeatureMap, private: bool) -> str | None:
     """Why it cannot learn from sums, if it cannot."""
     low, high = public_rewards(features)
-    has_units = not features.task.input_norm and features.layout.measured.any()
     reasons = {
         "an MDP's server needs each next state, so sums are for bandits": not features.bandit,
         f"{type(features.functions).__name__} needs rows. Use a least-squares class, such as "
         "linear, quadratic or kernel": not features.sums_up,
         "the inputs' units cannot be learnt from sums. Use a Schema, or state the Task's "
-        "input_norm": features.rescales or (private and has_units),
+        "input_norm": features.rescales or (private and features.has_units),
         "the items of one ranking are one person's, and it protects single rows": private
         and features.task.hashed,
         "the range of the rewards must be public. State reward_limits": private and not low < high,

@@ -43,7 +43,6 @@ class FedLCBQ(Agent):
     """
 
     saved = ("q_values", "values", "policy", "visits", "period", "clocks")
-    looks_ahead = True
     why_no_network = "its server starts each sync, and waits for every agent"
 
     def __init__(
