@@ -149,9 +149,8 @@ class Agent(ABC):
         except (IndexError, TypeError):
             last = self.n_agents - 1
             error = KeyError if isinstance(key, str) else IndexError
-            raise error(
-                f"agents are 0 to {last}, or agent_0 to agent_{last}, got {key!r}"
-            ) from None
+            text = f"agents are 0 to {last}, or agent_0 to agent_{last}, got {key!r}"
+            raise error(text) from None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(n_agents={self.n_agents})"

@@ -87,9 +87,8 @@ class LiveTeam(Published):
         return LiveLearner(self.method.new_learner(index, seed, None), self.method.new_aggregator())
 
     def new_aggregator(self) -> Hub:
-        return Hub(
-            self.method.features, self.exploration, self.method.beta, self.method.new_history()
-        )
+        method = self.method
+        return Hub(method.features, self.exploration, method.beta, method.new_history())
 
     def wrap(self, link: Link, learner: Learner, index: int) -> Link:
         return link

@@ -253,17 +253,8 @@ class Federation(ServedTeam):
         resolved = classes.resolve(functions)
         resolved = resolved if self.share == "sums" else table_for_a_label(self.encoder, resolved)
         ridge = cast(float | None, self.settled.get("ridge", ridge))
-        return FeatureMap(
-            self.encoder,
-            resolved,
-            horizon,
-            self.discount,
-            ridge,
-            normalises,
-            doubts,
-            self.n_agents,
-            self.seed,
-        )
+        settings = self.discount, ridge, normalises, doubts
+        return FeatureMap(self.encoder, resolved, horizon, *settings, self.n_agents, self.seed)
 
     def _deep_q_learning(self, exploration: object, beta: Beta, ridge: float | None) -> Method:
         checks.require("torch", "torch")
@@ -342,6 +333,6 @@ def _horizon(task: Task, discount: float | None, bandit: bool) -> tuple[float, f
 
 
 def _is_theory(name: str, value: object) -> bool:
-    return isinstance(value, str) and bool(
+    if isinstance(value, str):
         checks.choice(f"{name}, if not a number,", value, ["theory"])
-    )
+    return isinstance(value, str)

@@ -102,9 +102,8 @@ class Team(Agent):
         return self._learner(index).greedy(x, steps, legal)
 
     def _probabilities(self, index: int, x: Array, legal: Array | None, step: int | None) -> Array:
-        return self._learner(index if self.clients[index].joined else None).probabilities(
-            x, legal, step
-        )
+        learner = self._learner(index if self.clients[index].joined else None)
+        return learner.probabilities(x, legal, step)
 
     def _learner(self, index: int | None) -> Learner:
         """An agent's, or for the team one that has just joined."""

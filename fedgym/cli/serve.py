@@ -85,27 +85,16 @@ def run_site(arguments: argparse.Namespace) -> None:
     port, (certificate, key) = _listening(arguments)
     from fedgym.service import web, wire
 
-    if (arguments.tls_proxy or not wire.is_loopback(arguments.host)) and not os.environ.get(
-        web.KEY
-    ):
+    is_reachable = arguments.tls_proxy or not wire.is_loopback(arguments.host)
+    if is_reachable and not os.environ.get(web.KEY):
         raise ValueError(
             f"other machines could reach this site: set {web.KEY} to a secret for them"
         )
-    names = (
-        "url",
-        "state",
-        "expire_after",
-        "default_reward",
-        "keep",
-        "allow_rows",
-        "min_batch",
-        "ca_file",
-    )
-    options = given(arguments, *names) | {"tls_proxy": arguments.tunnel}
+    options = given(arguments, "url", "state", "ca_file") | {"tls_proxy": arguments.tunnel}
+    options |= given(arguments, "expire_after", "default_reward", "keep", "allow_rows", "min_batch")
     workers = checks.integer("--workers", arguments.workers, high=256)
-    web.serve(
-        options, arguments.host, port, workers, {"ssl_certfile": certificate, "ssl_keyfile": key}
-    )
+    tls = {"ssl_certfile": certificate, "ssl_keyfile": key}
+    web.serve(options, arguments.host, port, workers, tls)
 
 
 def _listening(arguments: argparse.Namespace) -> tuple[int, tuple[Path, Path]]:
@@ -179,11 +168,12 @@ def roll_back(arguments: argparse.Namespace) -> int:
 
     since = _time("TIME", arguments.time)
     with _opened(arguments.state) as database:
-        samples, answer = samples_since(database, database.sites(), since), "yes" * arguments.yes
-        with contextlib.suppress(EOFError):
-            answer = answer or input(
-                f"Erase for good the {samples:,} samples since {since}? [y/N] "
-            )
+        samples = samples_since(database, database.sites(), since)
+        question = f"Erase for good the {samples:,} samples since {since}? [y/N] "
+        try:
+            answer = "yes" if arguments.yes else input(question)
+        except EOFError:
+            answer = "no"
         if answer.strip().lower() not in ("y", "yes"):
             print("Nothing was erased. To go on without being asked, pass --yes")
             return 1

@@ -75,11 +75,8 @@ class Packed(NamedTuple):
         """In a narrower type, where one holds the same numbers."""
         sent = array.dtype
         if sent.kind == "i":  # all bits together, which is negative if any entry is
-            sent = (
-                np.min_scalar_type(bits)
-                if (bits := np.bitwise_or.reduce(array, None)) >= 0
-                else sent
-            )
+            bits = np.bitwise_or.reduce(array, None)
+            sent = np.min_scalar_type(bits) if bits >= 0 else sent
         elif sent == np.float64 and not np.count_nonzero(array.astype(np.float32) != array):
             sent = np.dtype(np.float32)
         return cls(array.view, array.shape, "full", sent)

@@ -162,10 +162,8 @@ def moving_units(env: object) -> str | None:
 
 
 def time_limit(env: gym.Env) -> int | None:
-    limits = (
-        w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)
-    )
-    return min(limits, default=None)
+    limits = (each for each in wrappers_of(env) if isinstance(each, gym.wrappers.TimeLimit))
+    return min((each._max_episode_steps for each in limits), default=None)
 
 
 def longest_episode(env: gym.Env) -> float:

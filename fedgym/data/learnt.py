@@ -57,9 +57,8 @@ class LearntRows:
         """Whether some of these rows were learnt. Rows that are merely alike do not count."""
         if not len(self.ids):
             return False
-        in_any_order = _shared(self.prints, prints) > max(
-            20, 2 / 3 * min(len(prints), len(self.prints))
-        )
+        fewer = min(len(prints), len(self.prints))
+        in_any_order = _shared(self.prints, prints) > max(20, 2 / 3 * fewer)
         in_order = _shared(_runs(self.prints), _runs(prints)) > RUN
         return bool(np.isin(ids, self.ids).any() or in_any_order or in_order)
 

@@ -295,9 +295,8 @@ class ContextualBandit(ArmBandit):
         **options: Keyword,
     ) -> None:
         self.user_mean_reward, self.sample_arms = mean_reward, sample_arms
-        arms = checks.floats(
-            "sample_arms(rng, n)", sample_arms(instance_generator(instance_seed), 2)
-        )
+        rng = instance_generator(instance_seed)
+        arms = checks.floats("sample_arms(rng, n)", sample_arms(rng, 2))
         if arms.ndim != 3 or len(arms) != 2:
             raise ValueError(f"sample_arms(rng, 2) must have shape (2, K, d), got {arms.shape}")
         _, n_arms, dim = arms.shape
@@ -306,9 +305,8 @@ class ContextualBandit(ArmBandit):
 
     def draw_arms(self, rng: np.random.Generator, n: int) -> Array:
         shape = (n, self.n_arms, self.dim)
-        return checks.shaped("sample_arms(rng, n)", self.sample_arms(rng, n), shape).astype(
-            np.float32
-        )
+        arms = checks.shaped("sample_arms(rng, n)", self.sample_arms(rng, n), shape)
+        return arms.astype(np.float32)
 
     def mean_reward(self, x: Array) -> Array:
         return checks.shaped("mean_reward(x)", self.user_mean_reward(x), x.shape[:-1])

@@ -117,6 +117,5 @@ class WindyCliff(FiniteMDPEnv):
         transitions = (1 - gust) * moves + gust * moves[:, [2]]
         transitions[start + 1 :] = np.eye(16)[start]
         rewards = np.repeat([-1] * 13 + [-100, -100, 100], 4).reshape(16, 4)
-        super().__init__(
-            FiniteMDP(transitions, rewards, discount, initial=np.eye(16)[start]), **options
-        )
+        mdp = FiniteMDP(transitions, rewards, discount, initial=np.eye(16)[start])
+        super().__init__(mdp, **options)

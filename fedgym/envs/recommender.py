@@ -15,19 +15,9 @@ from fedgym.data.tables.schema import Schema
 from fedgym.envs.base import BatchEnv, Move, instance_generator
 
 GENRES = [
-    "action",
-    "comedy",
-    "crime",
-    "drama",
-    "family",
-    "fantasy",
-    "history",
-    "horror",
-    "music",
-    "romance",
-    "science",
-    "travel",
-]
+    "action", "comedy", "crime", "drama", "family", "fantasy", "history", "horror", "music",
+    "romance", "science", "travel",
+]  # fmt: skip
 SEGMENTS = ["student", "parent", "worker", "traveller", "retired", "collector"]
 AGES, PRICES = (18, 90), (0, 100)
 
@@ -78,27 +68,21 @@ class RecommenderBandit(BatchEnv):
 
     def click_rates(self) -> dict[str, float]:
         """The true one of each of this round's candidates, by id. No agent may learn from them."""
-        rates = self._rates(self.state).tolist()
-        return {
-            item["id"]: rate
-            for item, rate in zip(self._request(self.state)[1], rates, strict=False)
-        }
+        (_, items), rates = self._request(self.state), self._rates(self.state).tolist()
+        return {item["id"]: rate for item, rate in zip(items, rates, strict=False)}
 
     def regret(self, ids: Sequence[str]) -> float:
         """The clicks that showing these loses, on average, beside as many of the best."""
         rates = self.click_rates()
-        return sum(sorted(rates.values(), reverse=True)[: len(ids)]) - sum(
-            rates[each] for each in ids
-        )
+        best = sorted(rates.values(), reverse=True)[: len(ids)]
+        return sum(best) - sum(rates[each] for each in ids)
 
     def draw_starts(self, rng: np.random.Generator, n: int) -> Array:
         """An age, a segment, and the candidates' numbers, which are −1 beyond the last."""
-        items = np.array(
-            [rng.choice(len(self.catalogue), self.most, replace=False) for _ in range(n)]
-        )
-        items[
-            np.arange(self.most) >= rng.integers(self.least, self.most, (n, 1), endpoint=True)
-        ] = -1
+        size = len(self.catalogue)
+        items = np.array([rng.choice(size, self.most, replace=False) for _ in range(n)])
+        offered = rng.integers(self.least, self.most, (n, 1), endpoint=True)
+        items[np.arange(self.most) >= offered] = -1
         return np.column_stack([rng.integers(*AGES, n), rng.integers(len(SEGMENTS), size=n), items])
 
     def show(self, state: Array) -> Observation:
@@ -109,10 +93,10 @@ class RecommenderBandit(BatchEnv):
         return {"observation": arms.reshape(*state.shape[:-1], -1), **super().mask_info(state)}
 
     def mask_info(self, state: Array) -> Info:
-        raw = (
-            zip(("context", "items"), self._request(state), strict=True) if state.ndim == 1 else ()
-        )
-        return super().mask_info(state) | dict(raw)
+        info = super().mask_info(state)
+        if state.ndim == 1:
+            info["context"], info["items"] = self._request(state)
+        return info
 
     def legal(self, state: Array) -> Array:
         return state[..., 2:] >= 0
@@ -128,16 +112,12 @@ class RecommenderBandit(BatchEnv):
 
     def _request(self, state: Array) -> tuple[Keywords, list[Keywords]]:
         age, segment, *items = state.tolist()
-        return {"age": age, "segment": SEGMENTS[segment]}, [
-            dict(self.catalogue[i]) for i in items if i >= 0
-        ]
+        context = {"age": age, "segment": SEGMENTS[segment]}
+        return context, [dict(self.catalogue[i]) for i in items if i >= 0]
 
     def _rates(self, state: Array) -> Array:
         age, segment, items = state[..., :1], state[..., 1:2], state[..., 2:]
         thrift = (AGES[1] - age) / (AGES[1] - AGES[0])
-        odds = (
-            self.appeal[items]
-            + self.tastes[segment, items]
-            - 1.5 * thrift * (self.prices[items] / PRICES[1] - 0.5)
-        )
+        dislike = 1.5 * thrift * (self.prices[items] / PRICES[1] - 0.5)
+        odds = self.appeal[items] + self.tastes[segment, items] - dislike
         return expit(odds) * (items >= 0)

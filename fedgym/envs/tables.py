@@ -57,9 +57,8 @@ class DatasetBandit(BatchEnv):
         label = schema.label.name if schema and label is None else label
         self.table = table = read_table(data, label, encoding, header, sheet)
         self.label = find_column(table, label, "label")
-        task = self._encode(
-            schema or Schema.from_table(table, label, site, drop, categorical, text=text)
-        )
+        schema = schema or Schema.from_table(table, label, site, drop, categorical, text=text)
+        task = self._encode(schema)
         self.rows = np.arange(len(table))
         self.ids = row_ids(len(table), data, table.attrs.get("sheet"))
         self.site_of_row: Array | None = None

@@ -52,9 +52,8 @@ class BatchVectorEnv(gym.vector.VectorEnv):
     ) -> tuple[Observation, Info]:
         """With a list of seeds, each copy plays as a single env does from its seed."""
         everyone = np.ones(self.num_envs, bool)
-        which = checks.mask(
-            "reset_mask", (options or {}).get("reset_mask", everyone), everyone.shape
-        )
+        asked = (options or {}).get("reset_mask", everyone)
+        which = checks.mask("reset_mask", asked, everyone.shape)
         if self.states is None and not which.all():
             raise gym.error.ResetNeeded("the first reset() must be of every copy")
         self._reseed(seed, which)
@@ -125,11 +124,8 @@ class BatchVectorEnv(gym.vector.VectorEnv):
         if self.mode is AutoresetMode.DISABLED and self.ended.any():
             raise gym.error.ResetNeeded('copies have ended: call reset(options={"reset_mask": …})')
         actions, n_actions = np.asarray(given), self.env.n_actions
-        if (
-            actions.shape != (self.num_envs,)
-            or actions.dtype.kind not in "iu"
-            or not 0 <= actions.min() <= actions.max() < n_actions
-        ):
+        are_integers = actions.shape == (self.num_envs,) and actions.dtype.kind in "iu"
+        if not (are_integers and 0 <= actions.min() <= actions.max() < n_actions):
             raise ValueError(
                 f"actions must be {self.num_envs} integers from 0 to {n_actions - 1}, got {given!r}"
             )

@@ -52,13 +52,10 @@ def table1(out: Path, quick: bool) -> list[Comparison]:
     comparisons = []
     for name, family in FAMILIES.items():
         episodes = family.episodes // (50 if quick else 1)
-        agents = {
-            label: (
-                source,
-                arguments | ({} if source in ALGORITHMS else tuned_settings(name, label)),
-            )
-            for label, (source, arguments) in family.agents(episodes).items()
-        }
+        agents = {}
+        for label, (source, arguments) in family.agents(episodes).items():
+            tuned = {} if source in ALGORITHMS else tuned_settings(name, label)
+            agents[label] = source, arguments | tuned
         agents["random"] = "RandomAgent", {}
         seeds = 1 if quick else 10
         comparisons.append(

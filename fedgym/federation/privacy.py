@@ -32,9 +32,8 @@ class Privacy:
     delta: float = 1e-5
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "epsilon", checks.number("epsilon", self.epsilon, 1e-6, 1000, "[]")
-        )
+        epsilon = checks.number("epsilon", self.epsilon, 1e-6, 1000, "[]")
+        object.__setattr__(self, "epsilon", epsilon)
         object.__setattr__(self, "delta", checks.number("delta", self.delta, 0, 1, "()"))
 
     @cached_property

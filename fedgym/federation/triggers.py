@@ -45,9 +45,8 @@ class Threshold(Predictable):
         self.quiet_below, self.patience = alpha * (1 - ROUNDING), patience
 
     def __call__(self, client: Client) -> bool:
-        return (
-            not 0 < client.in_episode < self.patience and client.learner.spent >= self.quiet_below
-        )
+        waits_for_the_end = 0 < client.in_episode < self.patience
+        return not waits_for_the_end and client.learner.spent >= self.quiet_below
 
 
 class ClientView(NamedTuple):

@@ -32,13 +32,11 @@ CHOSEN = "FROM uploads JOIN summaries USING (number, site) WHERE site = ? AND ti
 
 def samples_since(database: Database, sites: Sequence[str], since: datetime | None) -> int:
     """Those that `forget` would erase."""
-    total = 0
+    query = f"SELECT total(samples), max(CASE WHEN NOT exact THEN time END) {CHOSEN}"
+    total, start = 0, since.timestamp() if since else 0
     for site in sites:
         database.check_known(site)
-        query = f"SELECT total(samples), max(CASE WHEN NOT exact THEN time END) {CHOSEN}"
-        samples, unsure = database.execute(
-            query, (site, since.timestamp() if since else 0)
-        ).fetchone()
+        samples, unsure = database.execute(query, (site, start)).fetchone()
         if since and unsure:
             raise ValueError(
                 f"uploads of {site!r} up to {datetime.fromtimestamp(unsure, UTC)} were stored in "

@@ -138,9 +138,8 @@ class Routes:
     def _refusal(self, sender: str, status: int, cause: str) -> HTTPException:
         self.refusals += 1
         log.warning("refused %r with %d: %s", sender, status, cause := ascii(cause)[1:-1])
-        return HTTPException(
-            status, cause, {"WWW-Authenticate": "Bearer"} if status == 401 else None
-        )
+        headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+        return HTTPException(status, cause, headers)
 
 
 def _sender(request: Request) -> str:
@@ -184,12 +183,8 @@ def serve(file: Path, folder: Path, host: str, port: int, tls: tuple[Path, Path]
     )
     settings.load()
     with listening(host, port, secure=bool(tls)) as listener:
-        team = server.team
-        size = (
-            f", in batches of at least {team.promise.min_batch:,} rows"
-            if team.promise.min_batch
-            else ""
-        )
-        print(f"Sites share {team.share}{size}", flush=True)
+        batch = server.team.promise.min_batch
+        size = f", in batches of at least {batch:,} rows" if batch else ""
+        print(f"Sites share {server.team.share}{size}", flush=True)
         log.info("%s holds %d samples", folder, server.server.samples)
         uvicorn.Server(settings).run([listener])

@@ -38,12 +38,9 @@ def one_action(
     labels = schema.labels if schema else range(first, first + len(values))
     scores = dict(zip(labels, values.tolist(), strict=True))
     cells, unknown = _beyond_features(schema, row) if schema else ({}, [])
-    details = {
-        "scores": {f"score: {label}": each for label, each in scores.items()},
-        "cells": cells,
-    }
+    logged = {f"score: {label}": each for label, each in scores.items()}
     allowed = np.ones(len(values), bool) if legal is None else legal[0]
-    shown = Shown("", x, place, chance, allowed, details)
+    shown = Shown("", x, place, chance, allowed, {"scores": logged, "cells": cells})
     return Choice((place + first, labels[place], chance, scores), [shown], unknown)
 
 
@@ -68,9 +65,8 @@ def top_items(learner: SiteLearner, encoder: Encoder, row: object, items: object
         if column.misses(given[column.name])
     ]
     places, chances = map(list, zip(*picks, strict=True))
-    return Choice(
-        ([request.ids[at] for at in places], values[places].tolist(), chances), shown, unknown
-    )
+    ids = [request.ids[at] for at in places]
+    return Choice((ids, values[places].tolist(), chances), shown, unknown)
 
 
 def _beyond_features(schema: Schema, row: Unchecked) -> tuple[dict[str, object], list[str]]:

@@ -92,9 +92,8 @@ def connect(
         limits = team.reward_limits or (0, 0)
         private = bool(team.promise.privacy)
         guesses = guesses and not private and limits[0] <= 0
-        retention = Retention(
-            lifetime, connection.server_time, default_reward, guesses, kept, private
-        )
+        clock = connection.server_time
+        retention = Retention(lifetime, clock, default_reward, guesses, kept, private)
         agent = RemoteAgent(
             team, about, connection, journal, retention, seed, index, background, refresh
         )

@@ -40,9 +40,8 @@ def team_in(database: Database, config: Config) -> tuple[ServedTeam, str]:
 
         grown = growth.grown(old, config.task.schema)
     if old and grown:  # which is checked as if it had not, and then taken up
-        config = config._replace(
-            task=dataclasses.replace(old.task, reward_limits=config.task.reward_limits)
-        )
+        as_before = dataclasses.replace(old.task, reward_limits=config.task.reward_limits)
+        config = config._replace(task=as_before)
     if difference := _difference(first, config):
         raise ValueError(
             f"{database.folder} belongs to a different task: {difference}. Restore the file, or "

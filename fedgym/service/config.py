@@ -66,12 +66,11 @@ class Config(NamedTuple):
 
     def sharing_least(self) -> "Config":
         """With the default of a new state folder: sums, or for the deep team weights."""
-        has_discount = self.arguments.get("discount") or (
-            self.task.discount and not self.task.horizon
-        )
-        is_deep = self.arguments.get("functions") == "neural" and has_discount
+        arguments, task = self.arguments, self.task
+        has_discount = arguments.get("discount") or (task.discount and not task.horizon)
+        is_deep = arguments.get("functions") == "neural" and has_discount
         least = "weights" if is_deep or self.agent == "AsyncDQN" else "sums"
-        return self._replace(arguments={"share": least} | self.arguments)
+        return self._replace(arguments={"share": least} | arguments)
 
     def build(self) -> ServedTeam:
         try:
@@ -126,12 +125,9 @@ def _task_of(file: TeamFile, document: Keywords, path: Path) -> tuple[Task, Keyw
         case str() | dict() as schema, None, None:
             from fedgym.data.tables.schema import Schema  # which loads pandas
 
-            found = (
-                Schema.load(path.parent / as_path(schema))
-                if isinstance(schema, str)
-                else Schema.from_toml(schema)
-            )
-            return found.task, {"schema": True}
+            if isinstance(schema, str):
+                return Schema.load(path.parent / as_path(schema)).task, {"schema": True}
+            return Schema.from_toml(schema).task, {"schema": True}
         case None, TaskTable() as table, None:
             stated = document["task"]
             stated.pop("reward_limits", None)  # which may change at a restart

@@ -62,11 +62,10 @@ class Database:
         if not (site.strip() and site.isprintable() and len(site) <= MAX_NAME):
             raise ValueError(f"a site's name is 1 to {MAX_NAME} printable characters, got {site!r}")
         token = f"fg_{secrets.token_hex(32)}"
+        query = "UPDATE sites SET token_hash = ?, stamp = ? WHERE name = ? AND token_hash IS NULL"
         with self.writing():
             self.execute("INSERT OR IGNORE INTO sites (name) VALUES (?)", (site,))
-            query = (
-                "UPDATE sites SET token_hash = ?, stamp = ? WHERE name = ? AND token_hash IS NULL"
-            )
+
             if not self.execute(query, (_hash(token), self.stamp, site)).rowcount:
                 raise ValueError(f"site {site!r} has a token: revoke it to get a new one")
         return token
@@ -93,9 +92,8 @@ class Database:
         return [name for (name,) in self.execute("SELECT name FROM sites")]
 
     def site_of(self, token: str) -> str:
-        if (
-            site := self._value("SELECT name FROM sites WHERE token_hash = ?", _hash(token))
-        ) is None:
+        site = self._value("SELECT name FROM sites WHERE token_hash = ?", _hash(token))
+        if site is None:
             raise PermissionError("the token is wrong or revoked")
         if not self._is_confirmed(site):
             with self.lock:  # another's revocation may be renewing the stamp

@@ -163,9 +163,8 @@ class Decisions:
         rows = {name: rest for name, *rest in self.execute(query, (key,))}
         if not rows:
             raise UnknownDecision(self._unknown(key))
-        if (
-            name := next(iter(rows)) if item is None and len(rows) == 1 else name_of(item)
-        ) not in rows:
+        name = next(iter(rows)) if item is None and len(rows) == 1 else name_of(item)
+        if name not in rows:
             shown = f"one of {list(rows)}" if any(rows) else "left out for a decision"
             raise ValueError(f"item must be {shown}, got {item!r}")
         number, state, earlier, expires, default = rows[name]
@@ -213,12 +212,8 @@ class Decisions:
         for key, moment, reward, item, x, places, *rest in self.execute(query, (time.time(),)):
             action, probability, legal, details = rest
             parts = np.frombuffer(legal, bool), msgspec.msgpack.decode(details or b"\x80")
-            yield (
-                key,
-                moment,
-                reward,
-                Shown(item, _unpacked(x, places), action, probability, *parts),
-            )
+            shown = Shown(item, _unpacked(x, places), action, probability, *parts)
+            yield key, moment, reward, shown
 
     def erase(self, since: float, until: float) -> None:
         """Their rewards are still accepted, and teach nothing."""
@@ -231,18 +226,12 @@ class Decisions:
     def translate(self, inputs: Callable[[Array], Array], actions: Array, n_actions: int) -> None:
         """Into the terms of a schema that has grown, in which the old actions have these places."""
         query = "SELECT rowid, x, places, action, legal FROM decisions"
+        update = "UPDATE decisions SET x = ?, places = ?, action = ?, legal = ? WHERE rowid = ?"
         for number, x, places, action, legal in self.execute(query).fetchall():
             mask = np.zeros(n_actions, bool)
             mask[actions] = np.frombuffer(legal, bool)
-            row = (
-                *_packed(inputs(_unpacked(x, places))),
-                int(actions[action]),
-                mask.tobytes(),
-                number,
-            )
-            self.execute(
-                "UPDATE decisions SET x = ?, places = ?, action = ?, legal = ? WHERE rowid = ?", row
-            )
+            packed = _packed(inputs(_unpacked(x, places)))
+            self.execute(update, (*packed, int(actions[action]), mask.tobytes(), number))
 
     def _unanswered(self) -> list[tuple[str, float, int]]:
         """Which get their default, and which are guessed: a condition, its time, their state."""
@@ -260,14 +249,12 @@ class Decisions:
         self, where: str, values: list[float], state: int, reward: float | None
     ) -> list[Outcome]:
         """With no reward, each gets its default."""
-        query = (
-            "SELECT rowid, x, places, action, coalesce(?, fallback), time, erased FROM decisions"
-        )
-        rows = self.execute(f"{query} WHERE {where} LIMIT {AT_ONCE}", (reward, *values)).fetchall()
+        columns = "rowid, x, places, action, coalesce(?, fallback), time, erased"
+        query = f"SELECT {columns} FROM decisions WHERE {where} LIMIT {AT_ONCE}"
+        rows = self.execute(query, (reward, *values)).fetchall()
+        update = "UPDATE decisions SET state = ?, reward = ? WHERE rowid = ?"
         for number, _, _, _, paid, _, _ in rows:
-            self.execute(
-                "UPDATE decisions SET state = ?, reward = ? WHERE rowid = ?", (state, paid, number)
-            )
+            self.execute(update, (state, paid, number))
         return [Outcome(_unpacked(x, at), *rest) for _, x, at, *rest, erased in rows if not erased]
 
     def _answers(self) -> Keywords:

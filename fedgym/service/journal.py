@@ -67,9 +67,8 @@ class Journal:
     def append(self, kind: str, entry: Tree, moment: float | None = None) -> None:
         with self.writing():
             row = kind, wire.pack(entry), time.time() if moment is None else moment, self.writer
-            self.execute(
-                "INSERT INTO entries (kind, content, time, writer) VALUES (?, ?, ?, ?)", row
-            )
+            query = "INSERT INTO entries (kind, content, time, writer) VALUES (?, ?, ?, ?)"
+            self.execute(query, row)
 
     def replace(self, **entries: list[Tree]) -> None:
         """All these lists, or none of them."""

@@ -36,13 +36,10 @@ class HttpLink:
             waiting: How many rows the site still holds, and how many of them are wild.
         """
         holds, self.in_step = upload.holds if self.in_step else None, False
-        message = {
-            "server": self.server_id,
-            "epoch": self.epoch,
-            "holds": holds,
-            "waiting": waiting,
-        }
-        message |= {"id": upload.id, "data": upload.data} | ({"time": time} if time else {})
+        message: Tree = {"server": self.server_id, "epoch": self.epoch, "holds": holds}
+        message |= {"waiting": waiting, "id": upload.id, "data": upload.data}
+        if time:
+            message["time"] = time
         reply = self.connection.call("exchange", message)
         return reply and Download(reply["delta"], reply["time"])
 

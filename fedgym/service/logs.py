@@ -19,9 +19,8 @@ def log_of(rewarded: Iterable[tuple[str, float, float, Shown]], encoder: Encoder
     items, x, actions, chances, legal, noted = zip(*shown, strict=True)
     ids = np.array([[_number(*each)] * 2 for each in zip(keys, items, strict=True)], np.uint64)
     moments = pd.to_datetime(pd.Series(times).where(np.array(times) > 0), unit="s", utc=True)
-    details = pd.DataFrame(
-        {"id": keys, "time": moments, "version": [n.get("version") for n in noted]}
-    )
+    versions = [each.get("version") for each in noted]
+    details = pd.DataFrame({"id": keys, "time": moments, "version": versions})
     details = details.join(pd.DataFrame([each.get("scores", {}) for each in noted]))
     cells = pd.DataFrame([each.get("cells", {}) for each in noted], dtype=object)
     if (schema := encoder.task.schema) and schema.items is not None:

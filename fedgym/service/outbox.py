@@ -70,10 +70,8 @@ class JournalledOutbox(Outbox[Payload]):
     def acknowledge(self) -> None:
         name, data, _ = self.waiting[0]
         with self.journal.writing():
-            if (
-                time.monotonic() > self._saved_at + SAVED_EVERY
-                or size_of(self.learner.model) < SMALL_MODEL
-            ):
+            is_due = time.monotonic() > self._saved_at + SAVED_EVERY
+            if is_due or size_of(self.learner.model) < SMALL_MODEL:
                 self.save_model()
             self.execute("DELETE FROM entries WHERE upload = ?", (name,))
             self.execute("DELETE FROM uploads WHERE expires <= ?", (self.retention.cutoff,))
@@ -85,13 +83,10 @@ class JournalledOutbox(Outbox[Payload]):
 
     def save_model(self) -> None:
         """For a start while the server is away."""
-        if (
-            self.journal.folder
-            and self.learner.has_learnt
-            and self.learner.model is not self._saved
-        ):
-            self.journal.replace(model=[self.learner.model])
-            self._saved, self._saved_at = self.learner.model, time.monotonic()
+        model = self.learner.model
+        if self.journal.folder and self.learner.has_learnt and model is not self._saved:
+            self.journal.replace(model=[model])
+            self._saved, self._saved_at = model, time.monotonic()
 
     def withdraw(self, since: float) -> None:
         """Take back the undelivered uploads that were made from then on.
@@ -136,10 +131,8 @@ class JournalledOutbox(Outbox[Payload]):
             for name in missing:
                 self.execute("UPDATE uploads SET expires = NULL, made = NULL WHERE id = ?", (name,))
         if lost := set(missing):
-            others = [each for each in self.waiting if each.id not in lost]
-            self.waiting[:] = [
-                each for each in self.journal.undelivered() if each.id in lost
-            ] + others
+            again = [each for each in self.journal.undelivered() if each.id in lost]
+            self.waiting[:] = again + [each for each in self.waiting if each.id not in lost]
 
     def _next_mark(self) -> str:
         """It follows from the entry with which the unsent data begin."""

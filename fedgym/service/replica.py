@@ -153,9 +153,8 @@ class Replica(Client):
                 query = "SELECT id, content FROM uploads WHERE content NOT NULL"
                 for name, content in journal.execute(query).fetchall():
                     upload = {"id": name, "data": translation.data(wire.unpack(content)["data"])}
-                    journal.execute(
-                        "UPDATE uploads SET content = ? WHERE id = ?", (wire.pack(upload), name)
-                    )
+                    row = wire.pack(upload), name
+                    journal.execute("UPDATE uploads SET content = ? WHERE id = ?", row)
                 self.decisions.translate(
                     translation.inputs, translation.actions, new.task.n_actions
                 )
@@ -170,9 +169,8 @@ class Replica(Client):
             state.restore(learner.unsent, self.team.upgraded(stored))
         learner.erase(since, until)
         self.journal.replace(unsent=[state.snapshot(learner.unsent)])
-        self.journal.execute(
-            f"DELETE FROM entries WHERE {DATA} AND time BETWEEN ? AND ?", (since, until)
-        )
+        query = f"DELETE FROM entries WHERE {DATA} AND time BETWEEN ? AND ?"
+        self.journal.execute(query, (since, until))
 
     def _apply(self, entries: list[tuple[str, float, bytes]]) -> None:
         """This process may be in the middle of an episode of its own."""

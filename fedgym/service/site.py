@@ -150,9 +150,7 @@ class RemoteAgent(Agent):
         if self.looks_ahead:
             raise ValueError("decide is for bandits: in an MDP use act and observe, step by step")
         if self.task.schema and isinstance(row, Mapping):  # a list in a cell is no batch here
-            row = {
-                k: _as_text(v) if isinstance(v, list | tuple | dict) else v for k, v in row.items()
-            }
+            row = {name: _as_one_cell(cell) for name, cell in row.items()}
 
         def choose() -> Choice:
             if (schema := self.task.schema) and schema.items is not None:
@@ -292,9 +290,8 @@ class RemoteAgent(Agent):
                 with self.journal.writing(survives_power_cut=False):
                     self.client.catch_up()
                     if team is self.algorithm:  # else the schema may just have grown
-                        key = self.decisions.add(
-                            choice.shown, choice.unknown, version, now := time.time()
-                        )
+                        now = time.time()
+                        key = self.decisions.add(choice.shown, choice.unknown, version, now)
                         return key, *choice.fields, version, now
 
     def _sweep(self, talk: bool = True) -> None:
@@ -393,5 +390,7 @@ class RemoteAgent(Agent):
         return self.algorithm._counts_steps
 
 
-def _as_text(cell: Sequence[object] | Mapping[str, object]) -> str:
-    return str(cell) if isinstance(cell, Mapping) else " ".join(map(str, cell))
+def _as_one_cell(cell: Unchecked) -> Unchecked:
+    if isinstance(cell, list | tuple):
+        return " ".join(map(str, cell))
+    return str(cell) if isinstance(cell, dict) else cell

@@ -22,10 +22,7 @@ def open_database(path: Path | None, migrations: Sequence[Migration]) -> sqlite3
     if path:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     connection = sqlite3.connect(
-        path or ":memory:",
-        timeout=60,
-        check_same_thread=False,
-        isolation_level=None,
+        path or ":memory:", timeout=60, check_same_thread=False, isolation_level=None
     )
     try:
         if (found := _version(connection)) > len(migrations):

@@ -117,14 +117,12 @@ class Uploader:
             if grown:
                 self.client.grow(grown)
             self.link.epoch = reply["epoch"]
-            if reply["missing"]:
-                log.warning(
-                    "the server has lost %d uploads, which are sent again", len(reply["missing"])
-                )
+            if lost := len(reply["missing"]):
+                log.warning("the server has lost %d uploads, which are sent again", lost)
             if self.outbox is not outbox:  # it has no model now
                 self.client.post()
                 self.outbox.ask()
-            if reply["missing"] or self.outbox is not outbox:
+            if lost or self.outbox is not outbox:
                 self.wake()
 
     def abandon(self) -> None:

@@ -31,6 +31,7 @@ from fedgym.service.site import RemoteAgent
 TOKEN, KEY = "FEDGYM_TOKEN", "FEDGYM_SITE_KEY"
 OPTIONS = "FEDGYM_SITE_OPTIONS"  # by which the workers get those of `connect`
 MAX_BODY = 32 * 2**20
+Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
 class Strict(BaseModel):
@@ -70,11 +71,7 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
         with warnings.catch_warnings(action="ignore"), contextlib.suppress(OSError), site:
             pass  # what is not delivered stays in the folder
 
-    async def has_key(
-        given: Annotated[
-            HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
-        ],
-    ) -> None:
+    async def has_key(given: Credentials) -> None:
         if not (key and given and secrets.compare_digest(given.credentials.encode(), key.encode())):
             raise HTTPException(401, "the key is wrong", {"WWW-Authenticate": "Bearer"})
 
@@ -109,10 +106,8 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """It is 200 while the site can decide, also if its server is away."""
-        counts = {
-            name: getattr(site, name)
-            for name in ("version", "pending", "unsent", "late", "unknown")
-        }
+        names = "version", "pending", "unsent", "late", "unknown"
+        counts = {name: getattr(site, name) for name in names}
         return {"status": "ok", "server": "away" if site.uploader.trouble else "ok", **counts}
 
     @app.exception_handler(RequestValidationError)
@@ -140,12 +135,9 @@ def _refusing(*fields: str) -> Iterator[None]:
         raise HTTPException(409, str(error)) from None
     except ValueError as error:
         text = str(error).encode(errors="replace").decode()
-        field = next(
-            (each for each in fields if text.startswith((f"{each} ", f"{each}["))), fields[0]
-        )
-        raise HTTPException(
-            422, [{"loc": ["body", field], "msg": text, "type": "value_error"}]
-        ) from None
+        named = (each for each in fields if text.startswith((f"{each} ", f"{each}[")))
+        detail = {"loc": ["body", next(named, fields[0])], "msg": text, "type": "value_error"}
+        raise HTTPException(422, [detail]) from None
     except OSError as error:
         raise HTTPException(503, str(error)) from None
 

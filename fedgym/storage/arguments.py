@@ -61,10 +61,8 @@ def explain_arguments(cls: type, names: Sequence[str]) -> None:
     for base in reversed(cls.__mro__):
         written = inspect.cleandoc(_as_written.get(base) or base.__doc__ or "")
         for section in _ARGS.findall(written + "\n"):
-            known |= {
-                entry[1]: entry[0]
-                for entry in re.finditer(r"    (\w+):.*\n(?:     .*\n)*", section)
-            }
+            entries = re.finditer(r"    (\w+):.*\n(?:     .*\n)*", section)
+            known |= {entry[1]: entry[0] for entry in entries}
     rest = _ARGS.sub("", inspect.cleandoc(cls.__doc__) + "\n")
     cls.__doc__ = f"{rest}\nArgs:\n" + "".join(known.get(name, "") for name in names)
 
@@ -72,6 +70,5 @@ def explain_arguments(cls: type, names: Sequence[str]) -> None:
 def _is_problem(value: object) -> bool:
     if isinstance(value, list | tuple) and value:  # one for each agent
         return _is_problem(value[0])
-    return isinstance(value, gym.Env | gym.vector.VectorEnv | ParallelEnv | Task) or hasattr(
-        getattr(value, "unwrapped", value), "task"
-    )
+    is_env = isinstance(value, gym.Env | gym.vector.VectorEnv | ParallelEnv | Task)
+    return is_env or hasattr(getattr(value, "unwrapped", value), "task")

@@ -119,12 +119,8 @@ def _sent(given: Array | Packed) -> SentArray:
     make, shape, form, sent = given if isinstance(given, Packed) else Packed.of(given)
     array = make()
     entries = array[_places(form, shape)].astype(sent.newbyteorder("<"))
-    if (
-        form == "full"
-        and sent.kind == "f"
-        and array.size > 64
-        and 4 * np.count_nonzero(entries) < array.size
-    ):
+    may_be_sparse = form == "full" and sent.kind == "f" and array.size > 64
+    if may_be_sparse and 4 * np.count_nonzero(entries) < array.size:
         content = np.packbits(entries != 0).tobytes() + entries[entries != 0].tobytes()
         return SentArray(shape, "sparse", array.dtype.str[1:], sent.str[1:], content)
     return SentArray(shape, form, array.dtype.str[1:], sent.str[1:], entries.tobytes())
@@ -191,9 +187,8 @@ class _Flattener:
                 if getattr(value, own) is not None or getattr(type(value), own, ...) is not None
             }  # a None that is the default is left out
             return {"class": names.cls, "fields": fields}
-        raise NotStorable(
-            getattr(value, "why_not_stored", f"cannot store a {type(value).__name__}")
-        )
+        why = getattr(value, "why_not_stored", f"cannot store a {type(value).__name__}")
+        raise NotStorable(why)
 
 
 def _rebuild(node: Tree, arrays: Sequence[Array]) -> Tree:
@@ -214,11 +209,9 @@ def _rebuild(node: Tree, arrays: Sequence[Array]) -> Tree:
             return rng
         case {"class": name, "fields": fields}:
             given = {key: _rebuild(item, arrays) for key, item in fields.items()}
-            return (
-                records.OLD[name](_record, **given)
-                if name in records.OLD
-                else _record(name, **given)
-            )
+            if name in records.OLD:
+                return records.OLD[name](_record, **given)
+            return _record(name, **given)
     return node
 
 

@@ -103,9 +103,8 @@ class DeepLearner(SiteLearner[P, Weights]):
         self._last = x, (scores := self._scores(x[None]))
         allowed = self.choices.allowed(legal)
         at_random = self.rng.random((len(allowed), 1)) < self.explorer.epsilon  # by dimension
-        preferences = np.where(
-            at_random, self.rng.random(allowed.shape), self._preferences(scores)[0]
-        )
+        uniforms = self.rng.random(allowed.shape)
+        preferences = np.where(at_random, uniforms, self._preferences(scores)[0])
         action = self.choices.action(np.where(allowed, preferences, -np.inf).argmax(axis=-1))
         return action if action.ndim else action.item()
 
@@ -121,14 +120,7 @@ class DeepLearner(SiteLearner[P, Weights]):
     def keep_log(self, log: "Steps", ends_log: bool = True) -> None:
         assert log.next_x is not None
         masks = [None] * len(log.x) if log.next_legal is None else log.next_legal
-        columns: tuple[Unchecked, ...] = (
-            log.x,
-            log.action,
-            log.reward,
-            log.next_x,
-            masks,
-            log.terminated,
-        )
+        columns: Unchecked = log.x, log.action, log.reward, log.next_x, masks, log.terminated
         for step in map(Step, *columns, [False] * len(log.x)):
             self.unsent.append(step)
         self.unsent.ends_log = ends_log

@@ -47,10 +47,8 @@ class DeepQLearning(Method):
         seed: int, share: str = "rows", encoder: Unchecked = None, device: Unchecked = "cpu",
         capacity: int | None = None, parts: AveragingParts | None = None,
     ) -> None:  # fmt: skip
-        name = "exploration, for the deep team,"
-        self.exploration = checks.choice(
-            name, exploration, ("optimism", "thompson", "greedy", "pessimism")
-        )
+        rules = "optimism", "thompson", "greedy", "pessimism"
+        self.exploration = checks.choice("exploration, for the deep team,", exploration, rules)
         self.beta = checks.number("beta, for the deep team,", 1.0 if beta is None else beta)
         self.caution = self.beta * (exploration == "pessimism")
         self.layout, self.discount, self.n_agents, self.seed = layout, discount, n_agents, seed
@@ -59,10 +57,8 @@ class DeepQLearning(Method):
         self.choices = Choices(layout.task.action_space)
         self.dtype = stored_type(layout.task.observation_space)
         checks.integer("the number of actions", self.choices.exists.size, high=MOST_CHOICES)
-        fitting = MOST_BYTES // (
-            len(layout.sizes) * self.dtype.itemsize + self.choices.exists.size + 40
-        )
-        capacity = min(MOST_ROWS, fitting) if capacity is None else capacity
+        row_bytes = len(layout.sizes) * self.dtype.itemsize + self.choices.exists.size + 40
+        capacity = min(MOST_ROWS, MOST_BYTES // row_bytes) if capacity is None else capacity
         self.capacity = checks.integer("buffer_size", capacity, low=100)
         with seeded(child_seed(seed, "network"), torch.device("cpu")):
             self.first = Network(Inputs(layout, encoder), self.choices.exists.shape).eval()
@@ -74,16 +70,9 @@ class DeepQLearning(Method):
 
     def new_learner(self, index: int, seed: int, noise: Noise | None) -> SiteLearner:
         explores = self.exploration in ("optimism", "thompson")
-        explorer = Explorer(
-            self.beta * explores, self.choices.exists.shape, self.exploration == "thompson"
-        )
-        parts = (
-            self.choices,
-            self.new_recording(),
-            explorer,
-            self.caution,
-            generator(seed, "exploring", index),
-        )
+        shape, rng = self.choices.exists.shape, generator(seed, "exploring", index)
+        explorer = Explorer(self.beta * explores, shape, samples=self.exploration == "thompson")
+        parts = self.choices, self.new_recording(), explorer, self.caution, rng
         if self.shares_rows:
             return RowsLearner(*parts).starting_from(self.first)
         return WeightsLearner(*parts).starting_from(self._trainer(generator(seed, "replay", index)))
@@ -91,9 +80,8 @@ class DeepQLearning(Method):
     def new_aggregator(self) -> SiteServer:
         if self.shares_rows:
             return RowsServer(self._trainer(generator(self.seed, "replay")))
-        return WeightsServer(
-            self.first.weights(), self.first.q.numel(), self.parts.rule, self.n_agents
-        )
+        n_head = self.first.q.numel()
+        return WeightsServer(self.first.weights(), n_head, self.parts.rule, self.n_agents)
 
     def wrap(self, link: Link, learner: SiteLearner, index: int) -> Link:
         return self.parts.wrap(link, index, self.seed)
@@ -120,15 +108,11 @@ class RowsRules(UploadRules[Trajectory]):
         check_array("x", data.x, (n, len(sizes)), self.method.dtype.type)
         check_array("legal", data.legal, (n, *exists.shape), np.bool_)
         check_array("levels", data.levels, (n, len(exists)), np.int64, 0, exists.shape[1] - 1)
-        check_array(
-            "reward", data.reward, (n,), np.float64, *self.method.layout.task.reward_limits or ()
-        )
+        limits = self.method.layout.task.reward_limits or ()
+        check_array("reward", data.reward, (n,), np.float64, *limits)
         labels = data.x[:, sizes > 0]
-        if (
-            not data.n_samples
-            or data.kind[-1] == GOES_ON
-            or (labels != np.floor(labels) % sizes[sizes > 0]).any()
-        ):
+        is_outside = (labels != np.floor(labels) % sizes[sizes > 0]).any()
+        if not data.n_samples or data.kind[-1] == GOES_ON or is_outside:
             raise ValueError(
                 "a trajectory must have a step, an end, and observations in their space"
             )
@@ -157,9 +141,8 @@ class UpdateRules(UploadRules[SiteUpdate]):
             raise ValueError(f"data must be a SiteUpdate, got {type(data).__name__}")
         check_array("change", data.change, self.first.flat.shape, np.float32, -1e6, 1e6)
         check_array("units", data.units, self.first.units.shape, np.float32)
-        check_array(
-            "rewards", data.rewards, (3,), np.float64, *self.method.layout.task.reward_limits or ()
-        )
+        limits = self.method.layout.task.reward_limits or ()
+        check_array("rewards", data.rewards, (3,), np.float64, *limits)
         checks.integer("n_samples", data.n_samples, SETTINGS.least_steps, 10**9)
         means = slice(2 + SETTINGS.waves, -len(self.method.layout.sizes))
         if np.delete(data.units, means).min() < 0 or not data.units[means.stop :].all():

@@ -14,10 +14,8 @@ RECENT = 64  # rows
 
 def stored_type(space: spaces.Space) -> np.dtype:
     """An image of bytes stays one."""
-    is_bytes = isinstance(space, spaces.Box | spaces.MultiBinary) and space.dtype in (
-        np.uint8,
-        bool,
-    )
+    is_array = isinstance(space, spaces.Box | spaces.MultiBinary)
+    is_bytes = is_array and space.dtype in (np.uint8, bool)
     return np.dtype(np.uint8 if is_bytes else np.float32)
 
 
@@ -96,9 +94,8 @@ class Replay:
         for name, values in new.items():
             column = self.columns.setdefault(name, values[:0].copy())
             if len(column) < len(self):  # it doubles, so a short run takes little memory
-                self.columns[name] = np.zeros(
-                    (min(2 * self.n, self.capacity), *values.shape[1:]), values.dtype
-                )
+                length = min(2 * self.n, self.capacity)
+                self.columns[name] = np.zeros((length, *values.shape[1:]), values.dtype)
                 self.columns[name][: len(column)] = column
             self.columns[name][places] = values
         self._measure(rows)
@@ -139,7 +136,6 @@ class Replay:
             ends[:] = paid.min(), paid.max()
         count, mean, variance = self.moments
         share, shift = len(rows.x) / (count + len(rows.x)), rows.x.mean(axis=0, dtype=float) - mean
-        variance = (1 - share) * (variance + share * shift**2) + share * rows.x.var(
-            axis=0, dtype=float
-        )
+        of_new = rows.x.var(axis=0, dtype=float)
+        variance = (1 - share) * (variance + share * shift**2) + share * of_new
         self.moments = count + len(rows.x), mean + share * shift, variance

@@ -57,11 +57,8 @@ class WeightsServer(SiteServer[SiteUpdate, Weights]):
         last_seen = self.last_seen | {site: self.uploads}
         absent = self.uploads - 20 * len(last_seen)  # so that a site that has left blocks nothing
         last_seen = {each: number for each, number in last_seen.items() if number > absent}
-        units = {
-            each: own
-            for each, own in (self.units | {site: upload.units}).items()
-            if each in last_seen
-        }
+        units = self.units | {site: upload.units}
+        units = {each: own for each, own in units.items() if each in last_seen}
         n_sites = len(units) if absent > 0 else max(len(units), self.n_agents)
         change = upload.change.astype(float)
         change[: self.n_head] *= upload.units[0] or 1
@@ -69,9 +66,8 @@ class WeightsServer(SiteServer[SiteUpdate, Weights]):
         buffer = self.buffer | {site: (self.buffer.get(site, change) + change) / 2}
         if self.rule is mean or len(buffer) >= min(max(0.75 * n_sites, 3), n_sites):
             updates = np.array(list(buffer.values()))
-            step = returned(
-                "aggregate", self.rule, self.rule(updates, np.ones(updates.shape)), change
-            )
+            combined = self.rule(updates, np.ones(updates.shape))
+            step = returned("aggregate", self.rule, combined, change)
             flat = self.latest.flat + step * len(buffer) / n_sites**SETTINGS.damping
             shared = np.median(list(units.values()), axis=0)
             self.latest = Weights(flat.astype(np.float32), shared, self.latest.version + 1)

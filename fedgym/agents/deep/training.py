@@ -79,9 +79,8 @@ class Trainer:
         self.replay = Replay(capacity)
         self.rng = rng
         q, u, *rest = self.online.parameters()
-        self.optimiser = torch.optim.Adam(
-            [{"params": each} for each in ([q], [u], rest)], fused=True
-        )
+        groups = [{"params": each} for each in ([q], [u], rest)]
+        self.optimiser = torch.optim.Adam(groups, fused=True)
         self.units, self.owed, self.updates = first.weights().units.copy(), 0.0, 0
 
     def learn(self, rows: Trajectory) -> None:
@@ -105,23 +104,19 @@ class Trainer:
         places, kind, weights = self.replay.blocks(self.rng, n_blocks, SETTINGS.block, new)
         if not (steps := kind[:-1] != LAST).any():
             return
-        blocks = {
-            name: column[places] for name, column in self.replay.columns.items() if name != "x"
-        }
+        columns = self.replay.columns
+        blocks = {name: column[places] for name, column in columns.items() if name != "x"}
         rows = places[:-1][steps]
-        (targets, errors) = self._targets(places, blocks | {"kind": kind}, steps)
+        targets, errors = self._targets(places, blocks | {"kind": kind}, steps)
         self.replay.prioritise(rows, errors)
-        spreads = (
-            max(targets[0].std(), np.abs(blocks["reward"][:-1][steps]).mean()),
-            targets[1].std() + 0.01,
-        )
-        self.units[:2] += (spreads - self.units[:2]) * (
-            min(1, updates / 100) if self.units[0] else 1
-        )
+        mean_reward = np.abs(blocks["reward"][:-1][steps]).mean()
+        spreads = max(targets[0].std(), mean_reward), targets[1].std() + 0.01
+        smoothing = min(1, updates / 100)
+        self.units[:2] += (spreads - self.units[:2]) * (smoothing if self.units[0] else 1)
         weights = np.broadcast_to(weights, steps.shape)[steps]
         wave_errors = self._fit(rows, targets, weights / weights.mean(), updates, rate)
         typical = self.units[2 : 2 + SETTINGS.waves]
-        typical += (wave_errors - typical) * min(1, updates / 100)
+        typical += (wave_errors - typical) * smoothing
         self.updates += updates
         self._follow(self.target, SETTINGS.target_rate, updates)
         self._follow(self.average, max(SETTINGS.average_rate, min(1, 10 / self.updates)), updates)
@@ -157,9 +152,8 @@ class Trainer:
             played = network.tensor(columns["levels"][rows[batch], :, None]).long()
             values = torch.stack([each.gather(2, played).mean((1, 2)) for each in (q, u)], 1)
             misses = ((values - network.tensor(targets[:, batch].T)) * per_spread).square().sum(1)
-            errors = errors.gather(2, played[..., None].expand(-1, -1, 1, SETTINGS.waves)).mean(
-                (1, 2)
-            )
+            for_each_wave = played[..., None].expand(-1, -1, 1, SETTINGS.waves)
+            errors = errors.gather(2, for_each_wave).mean((1, 2))
             loss = (misses * network.tensor(weights[batch]) + network.squared_widths(errors)).mean()
             self.optimiser.zero_grad()
             loss.backward()

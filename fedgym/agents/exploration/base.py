@@ -69,11 +69,8 @@ class Exploration:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        unchanged = (cls.backup, cls.probabilities) == (
-            Exploration.backup,
-            Exploration.probabilities,
-        )
-        if "sample" in vars(cls) and unchanged:
+        plays_as_base = cls.probabilities is Exploration.probabilities
+        if "sample" in vars(cls) and cls.backup is Exploration.backup and plays_as_base:
             raise TypeError(f"{cls.__name__}.sample would never be called: subclass Sampling")
 
     def backup(self, scores: Scores) -> Array:

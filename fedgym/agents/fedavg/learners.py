@@ -114,10 +114,10 @@ class SB3Learner(Learner[Update, Array]):
             return policy.predict(obs, deterministic=True)[0]
         with torch.no_grad():
             obs = policy.obs_to_tensor(obs)[0]
-            is_dqn = hasattr(policy, "q_net")
-            scores = (
-                policy.q_net(obs) if is_dqn else policy.get_distribution(obs).distribution.logits
-            )
+            if hasattr(policy, "q_net"):  # DQN
+                scores = policy.q_net(obs)
+            else:
+                scores = policy.get_distribution(obs).distribution.logits
         return np.where(legal, scores.cpu().numpy(), -np.inf).argmax(axis=1)
 
     def expect(self, episodes: float | None, steps: float | None) -> None:
@@ -190,9 +190,8 @@ class OnPolicyLearner(SB3Learner):
         if self.model.use_sde and not self.rollout:
             policy.reset_noise()
         with torch.no_grad():
-            drawn = (
-                policy.get_distribution(policy.obs_to_tensor(obs)[0]).get_actions().cpu().numpy()
-            )
+            distribution = policy.get_distribution(policy.obs_to_tensor(obs)[0])
+            drawn = distribution.get_actions().cpu().numpy()
         played = drawn.reshape(1, *space.shape)
         if isinstance(space, spaces.Box):
             unsquashed = policy.unscale_action(played) if policy.squash_output else played
@@ -207,9 +206,8 @@ class OnPolicyLearner(SB3Learner):
         with torch.no_grad():
             given = model.policy.obs_to_tensor(obs)[0], torch.as_tensor(action, device=model.device)
             value, log_probability, _ = model.policy.evaluate_actions(*given)
-        self.rollout.append(
-            [obs, action, step.reward, step.terminated, value.item(), log_probability.item()]
-        )
+        scores = value.item(), log_probability.item()
+        self.rollout.append([obs, action, step.reward, step.terminated, *scores])
         self.last_obs = next_obs
         if step.truncated and not step.terminated:
             self._cut_short()
@@ -223,9 +221,8 @@ class OnPolicyLearner(SB3Learner):
 
     def _last_value(self) -> torch.Tensor:
         with torch.no_grad():
-            return self.model.policy.predict_values(
-                self.model.policy.obs_to_tensor(self.last_obs)[0]
-            )
+            policy = self.model.policy
+            return policy.predict_values(policy.obs_to_tensor(self.last_obs)[0])
 
     def _train(self) -> None:
         buffer, starts = self.model.rollout_buffer, True
@@ -251,10 +248,12 @@ class OffPolicyLearner(SB3Learner):
     @property
     def replay(self) -> Tree:
         buffer = self.model.replay_buffer
-        arrays = {
-            k: v[: buffer.size()] for k, v in vars(buffer).items() if isinstance(v, np.ndarray)
-        }
-        return arrays, buffer.pos, buffer.full
+        arrays = {name: each for name, each in vars(buffer).items() if isinstance(each, np.ndarray)}
+        return (
+            {name: each[: buffer.size()] for name, each in arrays.items()},
+            buffer.pos,
+            buffer.full,
+        )
 
     @replay.setter
     def replay(self, stored: Tree) -> None:

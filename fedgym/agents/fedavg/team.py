@@ -84,6 +84,5 @@ class FedAvg(AveragingTeam):
 
     def _expect(self, episodes: int | None, steps: int | None) -> None:
         for learner in () if self.total_steps else self.learners:
-            learner.expect(
-                None if steps else episodes and episodes / len(self), steps and steps / len(self)
-            )
+            own_episodes = None if steps else episodes and episodes / len(self)
+            learner.expect(own_episodes, steps and steps / len(self))

@@ -86,9 +86,9 @@ class ReplayBuffer:
 
     def _joined(self, parts: list[Transitions | None]) -> Transitions:
         layout, rows = self.features.layout, Transitions.joined([each for each in parts if each])
-        return (
-            rows.counted(layout.n_states, layout.n_actions) if layout.n_states else rows
-        ).corrected()
+        if layout.n_states:
+            rows = rows.counted(layout.n_states, layout.n_actions)
+        return rows.corrected()
 
 
 class SufficientStatistics(ReplayBuffer):
@@ -159,11 +159,9 @@ class SufficientStatistics(ReplayBuffer):
     def _count(self, start: int, stop: int | None) -> Array | float:
         """Each head's samples among these rows."""
         rows, heads = self.rows, self.features.layout.heads
-        return (
-            np.bincount(rows.action[start:stop] % heads, rows.count[start:stop], heads)
-            if rows
-            else 0
-        )
+        if not rows:
+            return 0
+        return np.bincount(rows.action[start:stop] % heads, rows.count[start:stop], heads)
 
     def _parts(self) -> list[Statistics]:
         unsummed = self.rows and self.rows.n_rows > self.n_summed and self.rows[self.n_summed :]

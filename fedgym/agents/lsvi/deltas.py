@@ -55,12 +55,9 @@ def between(holds: Tree, model: Model, data: ReplayBuffer) -> Delta:
     # A new ridge may come with another judgement of rows that are no longer at hand.
     by_rows = features.is_ridge and features.n_features >= LEAST_FEATURES
     by_rows = by_rows and (builds_on_held or not features.screens)
-    first = (
-        np.zeros(features.layout.heads) + (data.in_order_from() if by_rows else np.inf)
-    ).tolist()
-    steps = [
-        _step_between(data, model, step, then, first) for step, then in enumerate(held.tolist())
-    ]
+    in_order_from = data.in_order_from() if by_rows else np.inf
+    first = (np.zeros(features.layout.heads) + in_order_from).tolist()
+    steps = [_step_between(data, model, h, then, first) for h, then in enumerate(held.tolist())]
     q, factors = zip(*steps, strict=True)
     return Delta(replace(model, q=q), factors, builds_on_held, model)
 
@@ -108,9 +105,8 @@ def _factor(data: ReplayBuffer, units: Units, step: int, head: int, k: int) -> A
     """Of a head's last k samples. It is 0 in the column of an MDP's rewards."""
     features, rows = data.features, data.rows
     assert rows
-    own = np.flatnonzero(
-        (rows.step == step) & (rows.action % features.layout.heads == head) & (rows.count > 0)
-    )[::-1]
+    of_head = rows.action % features.layout.heads == head
+    own = np.flatnonzero((rows.step == step) & of_head & (rows.count > 0))[::-1]
     x, y = weighted_rows(features, rows[own[rows.count[own].cumsum() <= k]], units)
     factor = np.zeros((k, x.shape[1] + 1))
     factor[: len(x)] = np.linalg.qr(np.column_stack([x, y * features.bandit]), mode="r")

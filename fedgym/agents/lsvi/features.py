@@ -71,20 +71,17 @@ class FeatureMap:
         self.functions = functions = functions.bound_to(self.domain, ridge)
         self.n_features, self.is_ours = functions.n_features(), functions.is_ours()
         self.n_steps, self.bandit = self.domain.n_steps, self.domain.bandit
-        self.least_squares = (
-            functions if isinstance(functions, LeastSquares) and self.is_ours else None
-        )
+        self.least_squares: LeastSquares | None = None
+        if isinstance(functions, LeastSquares) and self.is_ours:
+            self.least_squares = functions
         self.doubts = doubts and self.bandit
         self._check_size()
 
     @property
     def sums_up(self) -> bool:
         """Whether a server can keep sums in place of rows. A table's counts are smaller still."""
-        return (
-            self.bandit
-            and self.least_squares is not None
-            and not isinstance(self.functions, Tabular)
-        )
+        is_table = isinstance(self.functions, Tabular)
+        return self.bandit and self.least_squares is not None and not is_table
 
     @property
     def is_ridge(self) -> bool:
@@ -104,9 +101,8 @@ class FeatureMap:
         features = self.of(inputs, units)
         if units.tame is None:
             return features
-        return (
-            features * ((units.tame[0] <= inputs) & (inputs <= units.tame[1])).all(axis=1)[:, None]
-        )
+        is_tame = ((units.tame[0] <= inputs) & (inputs <= units.tame[1])).all(axis=1)
+        return features * is_tame[:, None]
 
     def by_head(self, actions: Array) -> dict[int, Selection]:
         """The rows of each head that has any."""

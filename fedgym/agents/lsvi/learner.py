@@ -133,12 +133,8 @@ class LSVILearner(SiteLearner[Statistics, Model]):
 
     def keep_log(self, log: "Steps", ends_log: bool = True) -> None:
         layout = self.features.layout
-        columns = [
-            log.step,
-            layout.played(layout.states(log.x), log.action),
-            log.action,
-            log.reward,
-        ]
+        played = layout.played(layout.states(log.x), log.action)
+        columns = [log.step, played, log.action, log.reward]
         if log.next_x is not None:
             columns += [layout.states(log.next_x), ~log.terminated]
             columns += [] if log.next_legal is None else [log.next_legal]
@@ -157,14 +153,8 @@ class LSVILearner(SiteLearner[Statistics, Model]):
         return deltas.patched(self.model, delta, self.features, self.first_model)
 
     def values(self, x: Array, steps: Array) -> Array:
-        values = np.empty(
-            (
-                len(x),
-                x.shape[1] // dim
-                if (dim := self.features.task.arm_dim)
-                else self.features.task.n_actions,
-            )
-        )
+        task = self.features.task
+        values = np.empty((len(x), x.shape[1] // task.arm_dim if task.arm_dim else task.n_actions))
         baseline = self.acting.units.baseline
         for rows, scores in self.scores(x, steps):
             values[rows] = checked(self.exploration, "exploit", scores)

@@ -115,9 +115,8 @@ class ValueIteration(Method):
             models = {0: again.latest}
             for entry in server.log:
                 again.add(*entry)
-                models |= (
-                    {again.latest.version: again.latest} if again.latest.version in versions else {}
-                )
+                if again.latest.version in versions:
+                    models[again.latest.version] = again.latest
             vars(server).update(vars(again))
             for learner in own:
                 learner.model = models[learner.model]

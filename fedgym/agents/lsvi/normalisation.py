@@ -210,9 +210,8 @@ def _intercept(data: SufficientStatistics, units: Units) -> float:
     assert functions and sums.totals is not None
     left = np.array([data.rewards.total, sums.n_samples])  # of Σ r and Σ 1, unexplained by θ
     for head in np.flatnonzero(sums.count).tolist():
-        like_one = functions.with_ridge_units(units.ridge).solver(sums.grams[head])[0](
-            sums.totals[head]
-        )
+        solve, _ = functions.with_ridge_units(units.ridge).solver(sums.grams[head])
+        like_one = solve(sums.totals[head])
         left -= like_one(np.array([sums.moments[head], sums.totals[head]]))
     rewards, ones = left
     found = rewards / ones if ones > 1e-9 * sums.n_samples else data.rewards.mean

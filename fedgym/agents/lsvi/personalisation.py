@@ -110,9 +110,8 @@ class SiteDesigns:
 
     def _factor(self, head: int, site: Site) -> Array:
         design = self.designs[site]
-        return self._cached(
-            (head, "of", site), design.samples[head], lambda: factor_of(design.gram(head))
-        )
+        slot = head, "of", site
+        return self._cached(slot, design.samples[head], lambda: factor_of(design.gram(head)))
 
     def _cached(self, slot: object, stamp: object, make: Callable[[], Tree]) -> Tree:
         if self.cache.get(slot, (None,))[0] != stamp:
@@ -151,10 +150,8 @@ class PersonalServer(WatchfulServer):
         super().__init__(*parts)
         if self.history:
             self.history.keeps_sites_apart = True
-        if not (
-            self.features.is_ridge
-            or (self.features.is_ours and isinstance(self.features.functions, Tabular))
-        ):
+        is_table = self.features.is_ours and isinstance(self.features.functions, Tabular)
+        if not (self.features.is_ridge or is_table):
             raise ValueError(
                 "personal=True needs the tabular class or a least-squares one, such as linear, "
                 f"quadratic or kernel, got {type(self.features.functions).__name__}"
@@ -255,22 +252,19 @@ class PersonalServer(WatchfulServer):
             designs = {site: RowDesign(features, own[step], units) for site, own in split.items()}
             rows = Transitions.joined([own[step] for own in split.values()])
             cache = self._cache[step] = dict(self._cache.get(step, {}))
-            yield (
-                SiteDesigns(features, designs, units, cache),
-                self._backup(rows, step, model, scale),
-            )
+            by_site = SiteDesigns(features, designs, units, cache)
+            yield by_site, self._backup(rows, step, model, scale)
 
     def _empirical_bayes(self, model: Model, scale: RewardScale) -> float:
         """From the last λ, step by step while the misfit falls. Targets are the last model's."""
-        steps = [
-            (
-                designs,
-                backup(QScores(self.features, self.latest, backup.next_step, backup.states))
-                if backup
-                else 0.0,
-            )
-            for designs, backup in self._site_steps(model, scale)
-        ]
+        steps: list[tuple[SiteDesigns, Reals]] = []
+        for designs, backup in self._site_steps(model, scale):
+            future: Reals = 0.0
+            if backup:
+                future = backup(
+                    QScores(self.features, self.latest, backup.next_step, backup.states)
+                )
+            steps.append((designs, future))
 
         @functools.cache
         def misfit(place: int) -> float:
@@ -280,9 +274,8 @@ class PersonalServer(WatchfulServer):
         while True:
             near = [each for each in (place, place - 1, place + 1) if 0 <= each <= sharing]
             if (best := min(near, key=misfit)) == place:
-                return (
-                    float(PRECISIONS[place]) if misfit(place) < misfit(sharing) - MARGIN else ALIKE
-                )
+                sites_differ = misfit(place) < misfit(sharing) - MARGIN
+                return float(PRECISIONS[place]) if sites_differ else ALIKE
             place = best
 
     def _saved_on(self, site: Site, upload: Statistics) -> float:

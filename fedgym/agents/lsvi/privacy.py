@@ -120,9 +120,8 @@ class Private(Mechanism):
         x = features.of_played(rows.played, rows.action, self.units)
         lengths = np.maximum(np.linalg.norm(x, axis=1), self.length)
         rewards = (2 * rows.reward.clip(low, high) - low - high) / (high - low)
-        sums = features.sums_of(
-            x / lengths[:, None], replace(rows, reward=rewards * self.length / lengths)
-        )
+        shrunk = replace(rows, reward=rewards * self.length / lengths)
+        sums = features.sums_of(x / lengths[:, None], shrunk)
         triangles = np.array(sums.grams)[:, *np.triu_indices(d)]
         return np.hstack([np.array(sums.moments), triangles * _stretch(d)])
 
@@ -164,9 +163,8 @@ class NoisySums(SufficientStatistics):
         noise = self.deviation * math.sqrt(self.variance * features.n_features)
         spectra, bases = np.linalg.eigh(np.array(sums.grams))
         spectra = spectra.clip(0) + feature_bound(features) ** 2 * noise
-        return SumDesign(
-            replace(sums, grams=tuple(bases * spectra[:, None] @ bases.swapaxes(1, 2))), 0
-        )
+        grams = bases * spectra[:, None] @ bases.swapaxes(1, 2)
+        return SumDesign(replace(sums, grams=tuple(grams)), 0)
 
     def _keep(self, upload: Statistics) -> None:
         n = upload.n_samples

@@ -72,19 +72,15 @@ class QScores(Scores):
         """The server and all its clients draw the same, from the model's version."""
         q, feature_map = self.q, self.map
         if "normals" not in q.cache:
-            rng = generator(
-                feature_map.domain.seed,
-                "errors",
-                self.model.version * feature_map.n_steps + self.step,
-            )
+            number = self.model.version * feature_map.n_steps + self.step
+            rng = generator(feature_map.domain.seed, "errors", number)
             sizes = feature_map.layout.n_actions // feature_map.layout.heads
             q.cache["normals"] = tuple(
                 rng.standard_normal((_n_parameters(width, sizes), draws)) for width in q.widths
             )
         pairs = zip(q.widths, q.cache["normals"], strict=True)
-        return feature_map.widths(
-            [functools.partial(_largest, *pair) for pair in pairs], self.features
-        )
+        largest = [functools.partial(_largest, *pair) for pair in pairs]
+        return feature_map.widths(largest, self.features)
 
     def repeated(self, row: int, times: int) -> Self:
         again, shape = copy.copy(self), (times, self.values.shape[1])
@@ -96,13 +92,9 @@ class QScores(Scores):
         """The values and the widths at every state."""
         feature_map, q = self.map, self.q
         if "table" not in q.cache:
-            features = feature_map.of_states(
-                np.arange(feature_map.layout.n_states or 0), self.model.units
-            )
-            q.cache["table"] = (
-                feature_map.values(q, features),
-                feature_map.widths(q.widths, features),
-            )
+            states = np.arange(feature_map.layout.n_states or 0)
+            x = feature_map.of_states(states, self.model.units)
+            q.cache["table"] = feature_map.values(q, x), feature_map.widths(q.widths, x)
         return q.cache["table"]
 
 

@@ -46,10 +46,8 @@ class Transitions(Record):
             return parts[0]
         tables = [part.columns() for part in parts]
         if masks := [part.next_legal for part in parts if part.next_legal is not None]:
-            for table in tables:
-                table.setdefault(
-                    "next_legal", np.ones((len(table["step"]), masks[0].shape[1]), bool)
-                )
+            for table, part in zip(tables, parts, strict=True):
+                table.setdefault("next_legal", np.ones((part.n_rows, masks[0].shape[1]), bool))
         if any(part.squares is not None for part in parts):
             for table, part in zip(tables, parts, strict=True):
                 table["squares"] = part.reward_squares
@@ -98,9 +96,8 @@ class Transitions(Record):
     def scaled(self, factor: float) -> "Transitions":
         """The same rows, each with this much weight."""
         squares = None if self.squares is None else factor * self.squares
-        return replace(
-            self, reward=factor * self.reward, count=factor * self.count, squares=squares
-        )
+        reward, count = factor * self.reward, factor * self.count
+        return replace(self, reward=reward, count=count, squares=squares)
 
     def by_step(self, n_steps: int) -> list["Transitions"]:
         if n_steps == 1:
@@ -183,10 +180,8 @@ class Sums(Record):
             tuple(factor * each if any(each.strides) else each for each in part)
             for part in (self.grams, self.moments)
         )
-        rest = (
-            each if each is None else factor * each
-            for each in (self.totals, self.plays, self.powers)
-        )
+        optional = self.totals, self.plays, self.powers
+        rest = (each if each is None else factor * each for each in optional)
         return Sums(self.reward_range, grams, moments, factor * self.count, *rest)  # type: ignore[arg-type]
 
     def summary(self) -> Summary:
@@ -196,13 +191,9 @@ class Sums(Record):
         return Summary(n, mean, low, high, math.sqrt(squares / max(n, 1)))
 
     def packed(self) -> dict[str, object]:
-        grams = (
-            Packed.of(each, "symmetric" if any(each.strides) else "zero") for each in self.grams
-        )
-        moments = (
-            Packed.of(each, "full" if any(each.strides) else "zero") for each in self.moments
-        )
-        return vars(self) | {"grams": tuple(grams), "moments": tuple(moments)}
+        grams = tuple(Packed.of(g, "symmetric" if any(g.strides) else "zero") for g in self.grams)
+        moments = tuple(Packed.of(m, "full" if any(m.strides) else "zero") for m in self.moments)
+        return vars(self) | {"grams": grams, "moments": moments}
 
 
 Statistics = Transitions | Sums
@@ -224,9 +215,8 @@ class RewardStatistics(NamedTuple):
         n, (low, high) = data.n_samples, data.reward_range.tolist()
         if isinstance(data, Transitions):
             paid, squares = float(data.reward.sum()), float(data.reward_squares.sum())
-            plays, pays = (
-                np.bincount(data.action, each, n_actions) for each in (data.count, abs(data.reward))
-            )
+            plays = np.bincount(data.action, data.count, n_actions)
+            pays = np.bincount(data.action, abs(data.reward), n_actions)
             return cls(n, low, high, paid, squares, plays, pays)
         if data.plays is None or data.powers is None:
             return cls(n, low, high)

@@ -88,9 +88,8 @@ def _sums(features: FeatureMap, model: Model, mean: float, data: Statistics) -> 
     fits, baseline = model.q[0].fits, model.units.baseline
     if isinstance(data, Sums):
         assert data.totals is not None and data.powers is not None
-        heads = [
-            (h, getattr(fits[h], "theta", 0 * data.totals[h])) for h in data.count.nonzero()[0]
-        ]
+        played = data.count.nonzero()[0]
+        heads = [(h, getattr(fits[h], "theta", 0 * data.totals[h])) for h in played]
         n, (r, rr) = data.count.sum(), data.powers
         f = sum(theta @ data.totals[h] for h, theta in heads)
         ff = sum(theta @ data.grams[h] @ theta for h, theta in heads)

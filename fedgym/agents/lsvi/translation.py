@@ -36,36 +36,23 @@ class StatisticsTranslation(Translation):
         grams, moments = [zeros(d, d)] * layout.heads, [zeros(d)] * layout.heads
         for head, gram, moment in zip(heads, data.grams, data.moments, strict=True):
             if any(gram.strides):
-                grams[head], moments[head] = (
-                    _placed(_placed(gram, at, d).T, at, d),
-                    _placed(moment, at, d),
-                )
-        data = replace(
-            data,
-            grams=tuple(grams),
-            moments=tuple(moments),
-            count=_placed(data.count, heads, layout.heads),
-        )
+                grams[head] = _placed(_placed(gram, at, d).T, at, d)
+                moments[head] = _placed(moment, at, d)
+        count = _placed(data.count, heads, layout.heads)
+        data = replace(data, grams=tuple(grams), moments=tuple(moments), count=count)
         if data.totals is None or data.plays is None:
             return data
         totals = _placed(_placed(data.totals, at, d).T, heads, layout.heads).T
-        return replace(
-            data, totals=totals, plays=_placed(data.plays, self.actions, layout.n_actions)
-        )
+        plays = _placed(data.plays, self.actions, layout.n_actions)
+        return replace(data, totals=totals, plays=plays)
 
     def entry(self, kind: str, entry: Tree) -> Tree:
         if kind == "unsent":
-            parts = {
-                name: list(map(self.data, entry[name]))
-                for name in ("parts", "refused")
-                if name in entry
-            }
+            lists = {"parts", "refused"} & set(entry)
+            parts = {name: list(map(self.data, entry[name])) for name in lists}
             rows = [(h, self.inputs(x), self.actions[a], r) for h, x, a, r in entry["rows"]]
-            return (
-                entry
-                | parts
-                | {"rows": rows, "kept": entry.get("kept") and self.data(entry["kept"])}
-            )
+            kept = entry.get("kept") and self.data(entry["kept"])
+            return entry | parts | {"rows": rows, "kept": kept}
         if kind == "log":
             x, actions, rewards, _, *rest = entry
             return self.inputs(x), self.actions[actions], rewards, None, *rest

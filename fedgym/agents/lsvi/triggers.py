@@ -30,9 +30,8 @@ class Determinant(Predictable):
         learner = cast(LSVILearner, client.learner)
         if 0 < client.in_episode < self.patience or learner.spent < self.quiet_below:
             return False
-        learner.spent_at = log_ratios(
-            learner.features, learner.model, learner.unsent.peek()
-        ).tolist()
+        ratios = log_ratios(learner.features, learner.model, learner.unsent.peek())
+        learner.spent_at = ratios.tolist()
         return learner.spent > self.quiet_below
 
 

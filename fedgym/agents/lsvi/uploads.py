@@ -62,9 +62,8 @@ class StatisticsRules(UploadRules[Statistics]):
         if data:
             found["inputs"] = type(features.layout).__name__, features.sums_up
         if any(isinstance(each, Sums) for each in data):
-            drawn = [
-                np.ravel(each).tolist() for each in state.snapshot(features.functions).values()
-            ]
+            saved = state.snapshot(features.functions)
+            drawn = [np.ravel(each).tolist() for each in saved.values()]
             found["features"] = type(features.functions).__name__, drawn, features.screens
             found["reward_limits"] = self.promise.privacy and task.reward_limits
         return found

@@ -69,9 +69,8 @@ class WatchfulServer(LSVIServer):
             return self.latest
         if site not in self._own:
             history = History(self.features, self.history.screens, False, self.history.half_life)
-            self._own[site] = own = WatchfulServer(
-                self.features, self.exploration, self.beta, history
-            )
+            own = WatchfulServer(self.features, self.exploration, self.beta, history)
+            self._own[site] = own
             own.whose = f"site {site!r}"
             own.learn_again([(site, data) for _, _, data in self.history.of(site)])
         version = self.latest.version
@@ -123,9 +122,8 @@ class WatchfulServer(LSVIServer):
             series = np.vstack([series[1 - STRETCHES :], np.append(self.history.uploads, new)])
         self.series[site] = series
         if series[-1, 1] >= STRETCH:
-            t, first = change_point(
-                series[:, 1:], self._least_deviation / 2, self.data.rewards.variance
-            )
+            least, variance = self._least_deviation / 2, self.data.rewards.variance
+            t, first = change_point(series[:, 1:], least, variance)
             self.onsets.pop(site, None)
             self.onsets |= {site: (t, int(series[first, 0]))} if t >= CLEAR else {}
 
@@ -202,9 +200,8 @@ class WatchfulServer(LSVIServer):
         if 2 * len(heard) < len(history.sent) - 1 and own.n < ENOUGH:
             return False  # it may be the first to see a change
         # A site that repeats itself pulls the model to it, and then seems to fit all too well.
-        floods = (
-            _latest(series).error < _usual(jury)[1] / 3 or 2 * history.sent[site] > self.samples
-        )
+        fits_too_well = _latest(series).error < _usual(jury)[1] / 3
+        floods = fits_too_well or 2 * history.sent[site] > self.samples
         if not (floods or self._stands_out(own, jury, leniency=0.7)):
             return False
         self.audits[site] = history.sent[site] + int(max(2 * STRETCH, own.n * (0.25 + floods)))
@@ -217,9 +214,8 @@ class WatchfulServer(LSVIServer):
         """
         history, rest = self.history, LSVIServer(self.features, self.exploration, self.beta)
         rest.learn_again(list(history.admitted(without=site)))
-        heard = dict.fromkeys(
-            its for _, its, _ in history.recent if its not in (site, *history.aside)
-        )
+        barred = site, *history.aside
+        heard = dict.fromkeys(its for _, its, _ in history.recent if its not in barred)
         others = cast(list[Site], list(heard)[-JURY:])
         apart, together = (
             [self._scored(model, each, since * (each == site)) for each in [site, *others]]

@@ -112,6 +112,5 @@ class TabularTeam(TabularAgent, AveragingTeam):
         self.server.parameters = table
         for learner in self.learners:
             learner.downloaded = table
-        self.traffic.add(
-            table.nbytes * (2 if self.emphasis else 1), table.nbytes, times=syncs * len(self)
-        )
+        up = table.nbytes * (2 if self.emphasis else 1)  # the visits go up too
+        self.traffic.add(up, table.nbytes, times=syncs * len(self))

@@ -75,9 +75,8 @@ class SyncQLearning(GenerativeAgent):
 
     def _draw(self, wanted: int) -> int:
         n = self._chunk(wanted)
-        rules.synchronous(
-            self.learners[0].q, self._model(), self.rng, self.rate.after(self.samples, n)
-        )
+        rates = self.rate.after(self.samples, n)
+        rules.synchronous(self.learners[0].q, self._model(), self.rng, rates)
         return n
 
 

@@ -34,9 +34,8 @@ class QTable(Learner[Update, Array]):
 
     def act(self, x: Array, legal: Array | None) -> int:
         values = self.q[0, self.encoder.state(x)]
-        return (
-            (values if legal is None else np.where(legal, values, -np.inf)).argmax(axis=-1).tolist()
-        )
+        values = values if legal is None else np.where(legal, values, -np.inf)
+        return values.argmax(axis=-1).tolist()
 
     def observe(self, step: Step) -> None:
         pass
@@ -76,9 +75,8 @@ class QLearner(QTable):
         allowed = self._allowed(s, legal)
         if self.behavior is not None:
             return rules.pick(_weights(self.behavior, s, legal), self.random.next())
-        return rules.epsilon_greedy(
-            self._acting_values(s), allowed, self.epsilon, self.random.next()
-        )
+        values = self._acting_values(s)
+        return rules.epsilon_greedy(values, allowed, self.epsilon, self.random.next())
 
     def observe(self, step: Step) -> None:
         self._update(0, judge=0, step=step)

@@ -54,9 +54,8 @@ class FedLCBQ(Agent):
         if not (n_states and horizon):
             raise ValueError("FedLCBQ needs discrete observations, and a horizon or a time limit")
         shape = horizon, n_states, self.task.n_actions
-        checks.integer(
-            "agents × steps × states × actions", self.n_agents * math.prod(shape), high=MAX_ENTRIES
-        )
+        entries = self.n_agents * math.prod(shape)
+        checks.integer("agents × steps × states × actions", entries, high=MAX_ENTRIES)
         self.horizon, self.penalty = horizon, checks.number("penalty", penalty)
         self.q_values, self.visits = np.zeros(shape), np.zeros(shape)
         self.values = np.zeros((horizon + 1, n_states))

@@ -37,9 +37,8 @@ class TrajectoryAgent(TabularAgent):
     def new_learner(self, index: int, seed: int) -> QLearner:
         behavior = None if self.behavior is None else self.behavior[index]
         settings = self.discount, self.rate, self.epsilon, behavior
-        return QLearner(
-            self.encoder, self.legal, *settings, Stream(generator(seed, "actions", index))
-        )
+        random = Stream(generator(seed, "actions", index))
+        return QLearner(self.encoder, self.legal, *settings, random)
 
     def _play(self, stretch: rules.Stretch) -> Array:
         """Play it in a compiled loop. Returns the traffic's totals as each episode ended."""
@@ -52,9 +51,8 @@ class TrajectoryAgent(TabularAgent):
         return totals
 
     def _loop(self, tables: rules.Tables, stretch: rules.Stretch) -> Array:
-        return np.tile(
-            self.traffic.totals(), (rules.alone(tables, self.behavior, None, stretch), 1)
-        )
+        n_ended = rules.alone(tables, self.behavior, None, stretch)
+        return np.tile(self.traffic.totals(), (n_ended, 1))
 
 
 class QLearning(TrajectoryAgent):

@@ -76,9 +76,8 @@ class Log:
                 f"a log needs the same number of rows, above 0, in each part: {lengths}"
                 + (hint if isinstance(self.observations, tuple) else "")
             )
-        vars(self).update(
-            columns, ids=row_ids(len(columns["rewards"])) if self.ids is None else self.ids
-        )
+        ids = row_ids(len(columns["rewards"])) if self.ids is None else self.ids
+        vars(self).update(columns, ids=ids)
         if (schema := self.schema) is not None:
             encoded = isinstance(self.observations, np.ndarray)
             if not encoded or self.observations.shape[1:] != (schema.n_features,):
@@ -96,9 +95,8 @@ class Log:
     def __getitem__(self, rows: slice | ArrayLike) -> Log:
         """Some of its rows, as for learning from one half and evaluating on the other."""
         places = np.atleast_1d(np.arange(len(self))[rows])  # type: ignore[index]
-        parts = {
-            name: taken(getattr(self, name), places) for name in (*CHECKS, "details", "_cells")
-        }
+        names = *CHECKS, "details", "_cells"
+        parts = {name: taken(getattr(self, name), places) for name in names}
         return dataclasses.replace(self, ids=self.ids[places], **parts)
 
     def __repr__(self) -> str:
@@ -168,9 +166,8 @@ class Log:
         found = {k: table[find_column(table, v, k)] for k, v in roles.items() if v is not None}
         rest = table.drop(columns=[column.name for column in found.values()])
         if any(fold(name).startswith("score: ") for name in rest):  # the details of a site's log
-            own = [
-                f"decision {n}" if f"decision {n}" in rest else n for n in ("id", "time", "version")
-            ]
+            details = "id", "time", "version"
+            own = [f"decision {n}" if f"decision {n}" in rest else n for n in details]
             rest = rest[[n for n in rest if n not in own and not fold(n).startswith("score: ")]]
         legal = [name for name in rest if fold(name).startswith(LEGAL)]
         # An empty cell comes from pooling with a log that had no masks.

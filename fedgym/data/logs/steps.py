@@ -39,12 +39,8 @@ def rounds_of(log: Log, encoder: Encoder) -> Steps:
     if schema and schema.items is not None:
         shown = np.array([x[place] for x, place in rankings(log, encoder)])
         contexts = log.observations.reindex(columns=schema.names).astype(str)
-        tag(
-            shown,
-            (contexts != contexts.shift()).any(axis=1).cumsum().to_numpy()
-            if schema.names
-            else np.arange(len(log)),
-        )
+        requests = (contexts != contexts.shift()).any(axis=1).cumsum().to_numpy()
+        tag(shown, requests if schema.names else np.arange(len(log)))
         return Steps(shown, step, log.rewards.copy(), None, step, ends)
     if schema and masks is not None:
         places = schema.label.codes(np.array(log._mask_names))
@@ -155,9 +151,8 @@ def _as_episodes(steps: Steps, log: Log, encoder: Encoder, sites: Array, horizon
     )
     if next_legal is not None:
         next_legal = next_legal | log.terminated[:, None]
-        check_rows(
-            "next_masks", next_legal.any(axis=1), next_legal.astype(int).tolist(), "not all 0"
-        )
+        shown = next_legal.astype(int).tolist()
+        check_rows("next_masks", next_legal.any(axis=1), shown, "not all 0")
     step = steps.step
     if horizon < np.inf:
         if encoder.task.clock:
@@ -244,7 +239,6 @@ def _actions(log: Log, encoder: Encoder) -> Array:
                 f"the log's actions could be the labels {schema.labels} or their numbers from 0: "
                 "use Log.from_table for labels, or schema.encode(rows) as observations for numbers"
             )
-    check_rows(
-        "actions", np.isin(numbers, np.arange(encoder.task.n_actions)), log.actions, f"in {space}"
-    )
+    in_space = np.isin(numbers, np.arange(encoder.task.n_actions))
+    check_rows("actions", in_space, log.actions, f"in {space}")
     return numbers.astype(np.int64)

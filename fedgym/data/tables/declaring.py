@@ -23,9 +23,8 @@ def declared(role: str, kinds: Unchecked) -> tuple[Column, ...]:
 def listed(name: str, values: Unchecked) -> Categories:
     """In the order given."""
     kinds = {isinstance(each, str) for each in values} if isinstance(values, list | tuple) else ()
-    if len(kinds) != 1 or not all(
-        isinstance(each, str | int | float) and each != "" for each in values
-    ):
+    is_uniform = len(kinds) == 1
+    if not (is_uniform and all(isinstance(v, str | int | float) and v != "" for v in values)):
         raise ValueError(f"{name} must be a list of texts, or of numbers, got {values!r}")
     return Categories(name, 1, tuple(values))
 
@@ -41,9 +40,8 @@ def _column(name: str, kind: Unchecked) -> Column:
         case [_, _]:
             low, high = checks.interval(f"the range of {name!r}", kind)
             if low < high:  # the units of a uniform spread over it, which it is clipped to
-                return Numbers(
-                    name, 1, (low + high) / 2, (high - low) / math.sqrt(12), math.sqrt(3)
-                )
+                mean, sd = (low + high) / 2, (high - low) / math.sqrt(12)
+                return Numbers(name, 1, mean, sd, math.sqrt(3))
     raise ValueError(
         f'column {name!r} must be a range such as (18, 90), "category", "text" or a list of '
         f"texts, got {kind!r}"

@@ -40,9 +40,8 @@ def picked(
     exact = all(name in columns for name in names)
     folded = {} if exact else {fold(key): key for key in columns}
     keys = [name if name in columns else folded.get(fold(name)) for name in names]
-    if missing := [
-        name for name, key in zip(names, keys, strict=True) if key is None and name not in optional
-    ]:
+    absent = [name for name, key in zip(names, keys, strict=True) if key is None]
+    if missing := [name for name in absent if name not in optional]:
         raise ValueError(
             f"the rows lack the columns {missing}: they have {list(columns)[:100]}. A cell may be "
             "empty, but its column must be there"

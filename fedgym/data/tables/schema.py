@@ -91,9 +91,8 @@ class Schema:
             label = declaring.listed("actions", actions)
             checks.integer("the number of actions", label.width, high=MAX_LABELS)
             return cls(own, dataclasses.replace(label, name="action"), (), reward_limits)
-        of_items = tuple(
-            each for each in declaring.declared("items", items) if fold(each.name) != "id"
-        )
+        declared = declaring.declared("items", items)
+        of_items = tuple(each for each in declared if fold(each.name) != "id")
         if any(fold(each.name) == "items" for each in own):
             raise ValueError('a column of the context cannot be named "items": logs use that name')
         return cls(own, Categories("action", 1, ("shown",)), (), reward_limits, of_items)
@@ -146,15 +145,13 @@ class Schema:
             labels = groups_of(table[label], "label", MAX_LABELS, label in written)
 
         def summaries(min_rows: int) -> dict[str, Column | None]:
-            found = {}
+            found: dict[str, Column | None] = {}
             for name in (name for name in table if name not in skipped):
                 with findings.noting():
-                    cells = table[name]
-                    found[str(name)] = (
-                        _text(cells)
-                        if name in texts
-                        else _summary(cells, name in written, min_rows)
-                    )
+                    if name in texts:
+                        found[str(name)] = _text(table[name])
+                    else:
+                        found[str(name)] = _summary(table[name], name in written, min_rows)
             findings.raise_any()
             return found
 
@@ -225,12 +222,7 @@ class Schema:
             if body["format"] != FORMAT or body["version"] > VERSION:
                 found = f"{body['format']} of version {body['version']}"
                 raise ValueError(f"it is a {found}, not a {FORMAT} up to version {VERSION}")
-            columns, items = (
-                None
-                if listed is None
-                else tuple(KINDS[each.pop("kind")](**each) for each in listed)
-                for listed in (body["columns"], body.get("items"))
-            )
+            columns, items = _from_json(body["columns"]), _from_json(body.get("items"))
             label, left_out = Categories(**body["label"]), tuple(body["left_out"])
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"it is damaged or no {FORMAT} ({error!r})") from error
@@ -301,9 +293,8 @@ class Schema:
         given, batch = raw.columns_of(rows)
         self._check_size(n := math.prod(batch))
         features, findings, start = np.zeros((n, self.n_features), np.float32), Findings(), 0
-        for column, cells in zip(
-            self.columns, raw.picked(given, self.names, self.added), strict=True
-        ):
+        picked = raw.picked(given, self.names, self.added)
+        for column, cells in zip(self.columns, picked, strict=True):
             with findings.noting():
                 column.write(cells, features[:, start : start + column.width], private)
             start += column.width
@@ -322,15 +313,13 @@ class Schema:
     def decode(self, features: Array, known: pd.DataFrame | None = None) -> pd.DataFrame:
         """Raw rows that encode as `features` [n, d] do. Hashed columns must be `known`."""
         parts = np.split(features, np.cumsum([column.width for column in self.columns])[:-1], 1)
+        given = {}
         if known is not None:
-            known = known.reindex(columns=[c.name for c in self.columns if isinstance(c, Hashed)])
+            hashed = known.reindex(columns=[c.name for c in self.columns if isinstance(c, Hashed)])
+            given = {name: cells.to_numpy() for name, cells in hashed.items()}
+        pairs = zip(self.columns, parts, strict=True)
         return pd.DataFrame(
-            {
-                c.name: known[c.name].to_numpy()
-                if known is not None and c.name in known
-                else c.cells(x)
-                for c, x in zip(self.columns, parts, strict=True)
-            }
+            {c.name: given[c.name] if c.name in given else c.cells(x) for c, x in pairs}
         )
 
     def observation(self, given: object, private: bool = False) -> object:
@@ -388,6 +377,10 @@ def _summary(cells: pd.Series, as_written: bool, min_rows: int) -> Column | None
     except ValueError as error:
         option = "drop" if is_id(cells) else "categorical"
         raise TableError.of(Problem(str(error), option, name)) from None
+
+
+def _from_json(listed: list[Keywords] | None) -> tuple[Column, ...] | None:
+    return None if listed is None else tuple(KINDS[each.pop("kind")](**each) for each in listed)
 
 
 def _text(cells: pd.Series) -> Text:

@@ -21,6 +21,5 @@ def as_csv(table: pd.DataFrame) -> str:
 
 def _as_text(cell: object) -> object:
     """An apostrophe keeps a spreadsheet from taking a label for a formula."""
-    return (
-        FORMULA.sub(r"'\1", cell) if isinstance(cell, str) and not is_number(cell.strip()) else cell
-    )
+    is_text = isinstance(cell, str) and not is_number(cell.strip())
+    return FORMULA.sub(r"'\1", str(cell)) if is_text else cell

@@ -23,9 +23,8 @@ EPOCHS = (3, 4, 5)
 
 def compression(quick: bool) -> Report:
     names = [f"{what}_at_{n}" for what in ("error", "bytes_up") for n in LOOKS]
-    values, frame = grid(
-        _compressed, names, compress=list(COMPRESSORS), seed=range(3 if quick else 20)
-    )
+    seeds = range(3 if quick else 20)
+    values, frame = grid(_compressed, names, compress=list(COMPRESSORS), seed=seeds)
     errors, sent = np.split(values, 2, axis=-1)
     figure, (axes,) = panels(size=(5, 3.6))
     for name, own, size in zip(COMPRESSORS, errors, sent, strict=True):
@@ -64,14 +63,12 @@ def variance(quick: bool) -> Report:
     epochs = EPOCHS[-1:] if quick else EPOCHS
     tuning = range(100, 100 + seeds // 4)
     tried, _ = grid(_error, ["error"], env=envs, epochs=epochs, rate=RATES, seed=tuning)
-    errors, frame = grid(
-        _error, ["error"], env=envs, epochs=epochs, rate=(*RATES, None), seed=range(seeds)
-    )
+    rates = *RATES, None
+    errors, frame = grid(_error, ["error"], env=envs, epochs=epochs, rate=rates, seed=range(seeds))
     figure, axes = panels(2)
     findings = []
-    for env, own, best, each in zip(
-        envs, errors, tried.mean(axis=-1).argmin(axis=-1), axes, strict=True
-    ):
+    best_rates = tried.mean(axis=-1).argmin(axis=-1)
+    for env, own, best, each in zip(envs, errors, best_rates, axes, strict=True):
         tuned, samples = own[np.arange(len(epochs)), best], [_budget(k)[0] for k in epochs]
         plot_means(each, samples, tuned, "FedSynQ, tuned")
         plot_means(each, samples, own[:, -1], "FedDVRQ")
@@ -94,9 +91,8 @@ def _curve(seed: int, settings: Keywords) -> Array:
     mdp = _mdp("WindyCliff", 0.95)
     team, truth = FedSynQ(mdp, n_agents=10, seed=seed, **settings), mdp.solve()
     looks = (team.learn(n - team.samples) for n in LOOKS.tolist())
-    return np.transpose(
-        [(sup_error(each.q_values, truth), each.traffic.bytes_up) for each in looks]
-    )
+    points = [(sup_error(each.q_values, truth), each.traffic.bytes_up) for each in looks]
+    return np.transpose(points)
 
 
 def _compressed(compress: str, seed: int) -> Array:

@@ -33,12 +33,9 @@ SMALL_RATE = 0.002  # at a larger one, the theorem's bound on the sync period is
 
 def speedup(quick: bool) -> Report:
     methods = ["FedSynQ", "equal", "importance"]
+    seeds = range(2 if quick else 20)
     errors, frame = grid(
-        _settled_error,
-        ["squared_error"],
-        method=methods,
-        n_agents=TEAM_SIZES,
-        seed=range(2 if quick else 20),
+        _settled_error, ["squared_error"], method=methods, n_agents=TEAM_SIZES, seed=seeds
     )
     figure, (axes,) = panels(size=(5, 3.6))
     findings = []
@@ -127,7 +124,6 @@ def _curve(way: str, seed: int) -> list[float]:
 
 
 def _at_period(period: int, seed: int) -> tuple[float, int]:
-    error, messages = next(
-        _errors(4, 4, [300_000], seed, learning_rate=SMALL_RATE, sync_period=period)
-    )
+    errors = _errors(4, 4, [300_000], seed, learning_rate=SMALL_RATE, sync_period=period)
+    error, messages = next(errors)
     return (1 - DISCOUNT) * error, messages

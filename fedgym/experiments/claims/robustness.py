@@ -16,12 +16,9 @@ RADII = (0, 0.005, 0.02, 0.1, 0.3, 0.6)
 def robustness(quick: bool) -> Report:
     """Squared error falls as 1/samples, so its ratio is the ratio of the samples needed."""
     radii = (0, 0.1, 0.6) if quick else RADII
+    seeds = range(60 if quick else 1000)
     (tv, chi2), frame = grid(
-        _squared_error,
-        ["squared_error"],
-        uncertainty=["tv", "chi2"],
-        radius=radii,
-        seed=range(60 if quick else 1000),
+        _squared_error, ["squared_error"], uncertainty=["tv", "chi2"], radius=radii, seed=seeds
     )
     name = "samples ÷ the standard MDP's, {} of radius {}".format
     findings = [

@@ -33,12 +33,9 @@ HORIZONS = (5, 10, 20, 40, 80)
 
 def minimax(quick: bool) -> Report:
     samples, seeds = (100_000, 20) if quick else (1_000_000, 200)
+    error = functools.partial(_squared_error, samples=samples)
     errors, frame = grid(
-        functools.partial(_squared_error, samples=samples),
-        ["squared_error"],
-        method=list(METHODS),
-        horizon=HORIZONS,
-        seed=range(seeds),
+        error, ["squared_error"], method=list(METHODS), horizon=HORIZONS, seed=range(seeds)
     )
     figure, (axes,) = panels(size=(5, 3.6))
     expected = (
@@ -58,12 +55,8 @@ def minimax(quick: bool) -> Report:
 def overestimation(quick: bool) -> Report:
     steps, seeds = (20_000, 40) if quick else (100_000, 1000)
     names = ["QLearning", "DoubleQLearning"]
-    biases, frame = grid(
-        functools.partial(_biases, steps=steps),
-        ["bias_two_actions", "bias_one_action"],
-        method=names,
-        seed=range(seeds),
-    )
+    play, outputs = functools.partial(_biases, steps=steps), ["bias_two_actions", "bias_one_action"]
+    biases, frame = grid(play, outputs, method=names, seed=range(seeds))
     means = [[estimate(float, runs) for runs in method.T] for method in biases]
     # Each must be told apart from 0, or not, by the width of its own interval.
     margin = [[(high - low) / 2 for _, low, high in method] for method in means]

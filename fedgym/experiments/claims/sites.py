@@ -38,9 +38,8 @@ def joining(quick: bool) -> Report:
     for place, level in enumerate(levels):
         better = min(regrets[1:, place], key=np.mean)
         name = f"personal ÷ the better of the others, at heterogeneity {level:g}"
-        findings.append(
-            Finding(name, *ratio(regrets[0, place], better), "about 1 or less", most=1.5)
-        )
+        measured = ratio(regrets[0, place], better)
+        findings.append(Finding(name, *measured, "about 1 or less", most=1.5))
     name = f"QAvg's error at a period of {PERIODS[-1]} ÷ at 1"
     findings.append(Finding(name, *ratio(biases[1, -1], biases[1, 0]), "above 1", least=1))
     return Report("Joining need not hurt", findings, pd.concat([frame, others]), figure)

@@ -69,11 +69,8 @@ def _parts(thing: Unchecked) -> list[object]:
         return [item for item in vars(thing).items() if not item[0].startswith("__")]
     if inspect.isclass(thing):
         own = vars(thing).items() if is_users(inspect.getmodule(thing)) else ()
-        return [
-            thing.__name__,
-            *thing.__bases__,
-            *(item for item in own if item[0] not in BOOKKEEPING),
-        ]
+        members = (item for item in own if item[0] not in BOOKKEEPING)
+        return [thing.__name__, *thing.__bases__, *members]
     if is_users(inspect.getmodule(type(thing))):
         return [type(thing), getattr(thing, "__dict__", None)]
     return [getattr(thing, name, None) for name in LINKS if name in dir(thing)]

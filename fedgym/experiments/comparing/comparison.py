@@ -105,9 +105,8 @@ class Comparison:
         return self.agents.families(["n_agents", *self.agents.swept()])
 
     def __repr__(self) -> str:
-        parts = [
-            f"{note}\n{table.to_string(index=False)}".lstrip("\n") for note, table in self._shown()
-        ]
+        texts = (f"{note}\n{table.to_string(index=False)}" for note, table in self._shown())
+        parts = [text.lstrip("\n") for text in texts]
         return "\n\n".join(parts + self._first_failure())
 
     def _repr_html_(self) -> str:
@@ -116,9 +115,8 @@ class Comparison:
             + table.to_html(index=False, border=0, classes=["tex2jax_ignore", "mathjax_ignore"])
             for note, table in self._shown()
         ]
-        return "\n".join(
-            parts + [f"<pre>{html.escape(text)}</pre>" for text in self._first_failure()]
-        )
+        parts += [f"<pre>{html.escape(text)}</pre>" for text in self._first_failure()]
+        return "\n".join(parts)
 
     def _first_failure(self) -> list[str]:
         """The last line of its traceback, or all of that if no run has finished."""
@@ -157,9 +155,8 @@ class Comparison:
             recent = curves["return"].diff() / episodes.diff()
             curves["recent_return"] = recent.fillna(curves["return_per_episode"])
         greedy = outcome.get("greedy_return", np.nan)
-        return curves.assign(cpu_seconds=outcome["cpu_seconds"], greedy_return=greedy).assign(
-            **outcome.get("final", {})
-        )
+        curves = curves.assign(cpu_seconds=outcome["cpu_seconds"], greedy_return=greedy)
+        return curves.assign(**outcome.get("final", {}))
 
     def _with_guessing(self, table: pd.DataFrame) -> pd.DataFrame:
         rounds = self.settings.get("episodes") or self.settings["steps"]

@@ -115,9 +115,8 @@ class EnvMaker:
         if self.table is not None:
             return copy.deepcopy(self.table)
         offered = {"instance_seed": seed} if self.varies else {}
-        return self.make(
-            **offered | ({"site_index": site} if self.per_site else {}) | self.arguments
-        )
+        offered |= {"site_index": site} if self.per_site else {}
+        return self.make(**offered | self.arguments)
 
 
 class AgentMaker:

@@ -20,9 +20,8 @@ ESCAPES = str.maketrans(
 def latex(table: pd.DataFrame, metrics: Sequence[str] = ()) -> str:
     """Each env has its score and its messages. The best score at each team size is in bold."""
     who = ["agent", "n_agents"] if sizes_vary(table) else ["agent"]
-    blocks = {
-        str(env): _columns(rows, who, metrics) for env, rows in table.groupby("env", sort=False)
-    }
+    by_env = table.groupby("env", sort=False)
+    blocks = {str(env): _columns(rows, who, metrics) for env, rows in by_env}
     envs, tabulars = list(blocks), []
     for start in range(0, len(envs), ENVS_ACROSS):
         shown = {env: blocks[env] for env in envs[start : start + ENVS_ACROSS]}
@@ -32,9 +31,8 @@ def latex(table: pd.DataFrame, metrics: Sequence[str] = ()) -> str:
 
 def _columns(rows: pd.DataFrame, who: list[str], metrics: Sequence[str]) -> pd.DataFrame:
     scores = [score_of(rows)]
-    scores += ["greedy_return"] * bool(
-        rows["greedy_return"].notna().any() and "greedy_return" not in scores
-    )
+    if rows["greedy_return"].notna().any() and "greedy_return" not in scores:
+        scores.append("greedy_return")
     cells = readable(rows, [*scores, *metrics, "messages"]).map(_escaped)
     cells = cells.replace(r"^-(?=\d)", "$-$", regex=True)
     for score in scores:

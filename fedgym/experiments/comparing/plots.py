@@ -73,9 +73,8 @@ def _evaluated(comparison: Comparison) -> pd.DataFrame:
     if (found := comparison.evaluations) is None:
         return pd.DataFrame()
     every = comparison.settings["eval_every"]
-    found = found.assign(
-        step=(steps := found["step"]) // every * every, greedy_return=found["return"]
-    )
+    steps = found["step"]
+    found = found.assign(step=steps // every * every, greedy_return=found["return"])
     at_the_end = found.duplicated([*WHO, "seed", "step"])  # which was not due
     found.loc[at_the_end, "step"] = steps.groupby(found["step"]).transform("max")
     return found.drop(columns="return")

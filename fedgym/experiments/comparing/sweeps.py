@@ -67,11 +67,8 @@ class Sweep:
 
 def _varying(entries: Sequence[Description]) -> list[str]:
     names = dict.fromkeys(name for entry in entries for name in entry["arguments"])
-    return [
-        name
-        for name in names
-        if len({json.dumps(entry["arguments"].get(name)) for entry in entries}) > 1
-    ]
+    values = {name: {json.dumps(each["arguments"].get(name)) for each in entries} for name in names}
+    return [name for name in names if len(values[name]) > 1]
 
 
 def _cell(value: Plain) -> str | float | None:

@@ -76,9 +76,8 @@ def evaluate(
             "a log and evaluate on the rest, as in log[:6000] and log[6000:]"
         )
     is_ranking = encoder.task.schema and encoder.task.schema.items is not None
-    chances, inputs, heaviest = (_of_rankings if is_ranking else _of_actions)(
-        agent, log, encoder, rows
-    )
+    read = _of_rankings if is_ranking else _of_actions
+    chances, inputs, heaviest = read(agent, log, encoder, rows)
     rewards = rows.reward
     weights = chances / log.probabilities
     _check_support(chances, log.probabilities)
@@ -122,9 +121,8 @@ def _of_rankings(
     for x, shown in rankings(log, encoder):
         policy = np.full(len(x), 1 / len(x))
         if not isinstance(team, RandomAgent):
-            best = team._greedy(
-                getattr(agent, "index", None), x.reshape(1, -1), rows.step[:1], None
-            )
+            index = getattr(agent, "index", None)
+            best = team._greedy(index, x.reshape(1, -1), rows.step[:1], None)
             policy = 1.0 * (np.arange(len(x)) == best)
         chances.append(policy[shown])
         inputs.append((policy @ x).round(6))
@@ -137,9 +135,8 @@ def _encoder_of(agent: Unchecked, log: Log) -> Encoder:
         raise ValueError(f"evaluate needs predict or probabilities, and {agent!r} has neither")
     ends = log.terminated
     stated: Unchecked = getattr(team, "task", None)
-    if (getattr(team, "looks_ahead", False) and stated.horizon != 1) or (
-        ends is not None and not ends.all()
-    ):
+    is_mdp = getattr(team, "looks_ahead", False) and stated.horizon != 1
+    if is_mdp or (ends is not None and not ends.all()):
         raise ValueError("evaluate is for bandits, in which every row of the log is an episode")
     if isinstance(stated, Task):
         return team.encoder
@@ -152,9 +149,8 @@ def _policy(agent: Unchecked, log: Log, encoder: Encoder, rows: Steps) -> Array:
     """The probability [n, A] of each action. Where each site has a model, it is that site's."""
     team: Unchecked = getattr(agent, "team", agent)
     if getattr(team, "encoder", None) is not encoder:
-        return _foreign_policy(
-            agent, log, spaces.Discrete(encoder.n_actions, start=encoder.first_action)
-        )
+        actions = spaces.Discrete(encoder.n_actions, start=encoder.first_action)
+        return _foreign_policy(agent, log, actions)
     legal = np.ones((len(log), encoder.task.n_actions), bool) if rows.legal is None else rows.legal
     if isinstance(team, RandomAgent):
         return legal / legal.sum(axis=1, keepdims=True)

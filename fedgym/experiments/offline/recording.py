@@ -75,9 +75,7 @@ def record(
             obs = following
             if terminated or truncated:
                 break
-    filled: dict[str, Unchecked] = {
-        k: v for k, v in columns.items() if all(each is not None for each in v)
-    }
+    filled: Unchecked = {k: v for k, v in columns.items() if all(each is not None for each in v)}
     schema = shown.task.schema if envs.schema else None  # a wrapper may undo it
     return Log(**filled, schema=schema)
 

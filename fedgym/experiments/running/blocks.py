@@ -33,11 +33,9 @@ SPARE_ENTRIES = 2**14  # scoring this many features costs about as much as start
 
 def play_in_blocks(team: object, envs: AgentEnvs, schedule: Schedule, log: EpisodeLog) -> None:
     """Play all the whole episodes that the budget holds, if this team and these envs allow."""
-    if not (
-        isinstance(team, Federation)
-        and plays_plainly(team)
-        and (length := _episode_length(team, envs))
-    ):
+    if not (isinstance(team, Federation) and plays_plainly(team)):
+        return
+    if not (length := _episode_length(team, envs)):
         return
     entries = length * len(team.encoder.sizes)
     largest = max(1, min(MAX_WINDOW // length, WINDOW_ENTRIES // entries))
@@ -55,9 +53,8 @@ def _episode_length(team: Federation, envs: AgentEnvs) -> int | None:
     is_frozen = isinstance(method, ValueIteration) and not method.batch
     if not (isinstance(trigger, Predictable) and is_frozen):
         return None
-    if not (trigger.quiet_below > 0 and team.exploration.stateless) or any(
-        c.outbox.waiting for c in team.clients
-    ):
+    awaits_reply = any(client.outbox.waiting for client in team.clients)
+    if awaits_reply or not (trigger.quiet_below > 0 and team.exploration.stateless):
         return None
     lengths = set()
     for env in envs.distinct:
@@ -66,9 +63,8 @@ def _episode_length(team: Federation, envs: AgentEnvs) -> int | None:
             return None
         lengths.add(longest_episode(env))
     length = lengths.pop()
-    fits = length <= (
-        cast(ValueIteration, method).features.n_steps if team.discount is None else trigger.patience
-    )
+    n_steps = cast(ValueIteration, method).features.n_steps
+    fits = length <= (n_steps if team.discount is None else trigger.patience)
     return int(length) if fits and not lengths and length <= MAX_WINDOW else None
 
 

@@ -34,9 +34,7 @@ class Board:
 
     def __call__(self, log: EpisodeLog) -> None:
         for found in log.evaluated[self.evaluations :]:
-            scalars = {
-                TAGS.get(name, f"eval/{name}"): found[name] for name in found if name != "step"
-            }
+            scalars = {TAGS.get(k, f"eval/{k}"): v for k, v in found.items() if k != "step"}
             self._write(int(found["step"]), scalars)
         self.evaluations = len(log.evaluated)
         while (stop := self.written.episodes + 1 + self.written.episodes // DETAIL) <= len(log):
@@ -64,9 +62,5 @@ class Board:
     def _write(self, step: int, scalars: dict[str, float]) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
 
-        values = [
-            {"tag": tag, "simple_value": value}
-            for tag, value in scalars.items()
-            if not math.isnan(value)
-        ]
+        values = [{"tag": k, "simple_value": v} for k, v in scalars.items() if not math.isnan(v)]
         self.writer.add_event(Event(wall_time=time.time(), step=step, summary={"value": values}))

@@ -54,9 +54,8 @@ class EpisodeLog:
         self, total: float, length: int, agent: int, regret: float, traffic: Sequence[int]
     ) -> None:
         """One episode: its regret (NaN if unknown) and its own (exchanges, messages, bytes)."""
-        for column, value in zip(
-            self._columns, (total, length, agent, regret, *traffic), strict=True
-        ):
+        row = total, length, agent, regret, *traffic
+        for column, value in zip(self._columns, row, strict=True):
             column.append(value)
         self._spend(1, length)
 
@@ -106,9 +105,8 @@ class EpisodeLog:
         returns, lengths, agents, *totals = (np.frombuffer(c, c.typecode) for c in self._columns)
         regret, exchanges, messages, size = (np.cumsum(each, out=each) for each in totals)
         known = None if np.isnan(regret[-1]) else regret
-        return Result(
-            returns, lengths, agents, known, exchanges, messages, size, (*self.evaluated,)
-        )
+        evaluated = tuple(self.evaluated)
+        return Result(returns, lengths, agents, known, exchanges, messages, size, evaluated)
 
     def _spend(self, episodes: int, steps: int) -> None:
         self.episodes_left -= episodes

@@ -138,9 +138,8 @@ def _mean_return(predict: Predict, env: gym.Env, seed: int, episodes: int, steps
         for step in range(steps):
             masks = {"action_masks": info["action_mask"]} if "action_mask" in info else {}
             action, state = act(obs, state=state, episode_start=np.array([step == 0]), **masks)
-            obs, reward, terminated, truncated, info = env.step(
-                action.item() if discrete else action
-            )
+            played = action.item() if discrete else action
+            obs, reward, terminated, truncated, info = env.step(played)
             total += float(reward)
             if terminated or truncated:
                 break

@@ -26,9 +26,8 @@ OUR_COLUMNS = {
 def named(metrics: Metrics) -> dict[str, Metric]:
     """One that comes with no name goes by its own."""
     if not isinstance(metrics, Mapping):
-        listed: Unchecked = (
-            metrics if isinstance(metrics, list | tuple) else [metrics] * (metrics is not None)
-        )
+        alone = [] if metrics is None else [metrics]
+        listed: Unchecked = metrics if isinstance(metrics, list | tuple) else alone
         metrics = {getattr(each, "__name__", str(each)): each for each in listed}
         if len(metrics) < len(listed) or "<lambda>" in metrics:
             raise ValueError('give each metric a name of its own, as in {"error": lambda team: …}')

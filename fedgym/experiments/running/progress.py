@@ -28,9 +28,8 @@ class Progress(NamedTuple):
 
     def advanced(self, log: EpisodeLog, episodes: int) -> "Progress":
         """The progress after this many episodes in all."""
-        returns, lengths, _, regrets, exchanges, messages, size = log.columns(
-            self.episodes, episodes
-        )
+        columns = log.columns(self.episodes, episodes)
+        returns, lengths, _, regrets, exchanges, messages, size = columns
         regret = math.nan if self.regret is None else self.regret + sum(regrets)
         return Progress(
             episodes,

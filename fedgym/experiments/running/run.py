@@ -130,9 +130,8 @@ def run(
 
     with contextlib.nullcontext() if network is None else _over(network, agent, seed) as transit:
         agents = Agents(agent)
-        together = (
-            not play_crowd and schedule is None and getattr(agents.team, "steps_together", False)
-        )
+        is_unscheduled = not play_crowd and schedule is None
+        together = is_unscheduled and getattr(agents.team, "steps_together", False)
         names = sites_of_models(agents.team)
         envs = AgentEnvs(env, len(agents.members), together, agents.schema, names, agents.private)
         envs.seed(seed)

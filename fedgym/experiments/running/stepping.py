@@ -57,9 +57,8 @@ class Together:
         return self.begun < self.budget and self.log.episodes_left > 0
 
     def may_step(self, index: int) -> bool:
-        return self.is_open and (
-            index in self.running or len(self.running) < self.log.episodes_left
-        )
+        may_begin = len(self.running) < self.log.episodes_left
+        return self.is_open and (index in self.running or may_begin)
 
     def act(self, index: int, obs: Observation, info: Info) -> Action:
         if index not in self.running:

@@ -32,9 +32,8 @@ def server_of_version_2(old: Tree) -> Tree:
 
 def ending_a_log(data: Tree, logged: bool | None) -> Tree:
     """Version 2 said this beside the rows."""
-    return (
-        type(data)(**vars(data) | {"ends_log": True}) if logged and hasattr(data, "step") else data
-    )
+    is_logged_rows = logged and hasattr(data, "step")
+    return type(data)(**vars(data) | {"ends_log": True}) if is_logged_rows else data
 
 
 def settled_of_version_2(settled: Tree, functions: Tree) -> Tree:
@@ -94,11 +93,8 @@ def _client(learner: Tree, received: str = "", **counts: Tree) -> Tree:
     link: Tree = {"received": received}
     link = link | {"link": link | {"link": link}}  # however many wrappers it has
     blank = {"episodes": 0, "samples": 0, "in_episode": False, "joined": True}
-    return (
-        {"learner": learner, "link": link, "outbox": {"uploads": [], "n_uploads": 0}}
-        | blank
-        | counts
-    )
+    outbox = {"uploads": [], "n_uploads": 0}
+    return {"learner": learner, "link": link, "outbox": outbox} | blank | counts
 
 
 def _tables(old: Tree) -> Tree:
@@ -130,11 +126,8 @@ def _value_iteration(old: Tree) -> Tree:
         counts = {"episodes": each["episodes"], "samples": samples, "joined": each["joined"]}
         if "outboxes" in old:
             own = old["outboxes"][m]
-            learner |= {
-                "own": servers[m],
-                "unshared": _unsent(own["outbox"]),
-                "shared": own["policy"],
-            }
+            unshared = _unsent(own["outbox"])
+            learner |= {"own": servers[m], "unshared": unshared, "shared": own["policy"]}
             counts["episodes"] = own["episodes"]
         sealed = {"uploads": outbox["sealed"], "n_uploads": outbox["uploads"]}
         clients.append(_client(learner, held.get(m, ""), **counts, outbox=sealed))
@@ -142,24 +135,13 @@ def _value_iteration(old: Tree) -> Tree:
         {"rows": [], "parts": [each] if each else [], "n_sent": 0} for each in old.get("lacks", [])
     ]
     servers = [server_of_version_2(old["hub"])] if "outboxes" in old else servers
-    return {
-        "clients": clients,
-        "servers": servers,
-        "lacks": lacks,
-        "own_trigger": old.get("trigger") or None,
-    }
+    own_trigger = old.get("trigger") or None
+    return {"clients": clients, "servers": servers, "lacks": lacks, "own_trigger": own_trigger}
 
 
 def _unsent(outbox: Tree) -> Tree:
-    return {
-        "rows": outbox["rows"],
-        "parts": outbox["parts"],
-        "n_sent": outbox["released"],
-        "refused": [],
-        "kept": None,
-        "tried": {},
-        "times": [],
-    }
+    held = {"rows": outbox["rows"], "parts": outbox["parts"], "n_sent": outbox["released"]}
+    return held | {"refused": [], "kept": None, "tried": {}, "times": []}
 
 
 def _buffer(memory: Tree) -> Tree:

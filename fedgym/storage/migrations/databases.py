@@ -148,9 +148,8 @@ def _shared_by_processes(journal: Connection) -> None:
 def _team_3(team: Tree) -> Tree:
     """Version 2 listed the arguments twice, and version 1 lacks the keys that it added."""
     team = {"settled": {}, "schema": None, "reward_limits": None} | team
-    team["arguments"] = arguments_of_version_2(
-        team.pop("given", team["arguments"]), team["functions"]
-    )
+    given = team.pop("given", team["arguments"])
+    team["arguments"] = arguments_of_version_2(given, team["functions"])
     has_sums = team["arguments"].get("min_batch") or team["arguments"].get("privacy")
     team["arguments"]["share"] = "sums" if has_sums else "rows"
     return team | {"settled": settled_of_version_2(team["settled"], team["functions"])}

@@ -53,9 +53,8 @@ def _weights(model: Tree, method: Tree) -> Tree:
     # Old inputs had no clock, and had the numbers before the one-hot entries.
     widths, used = np.maximum(sizes, 1), np.arange(len(sizes)) >= task.clock
     numbers = np.flatnonzero(used & (sizes == 0))
-    rows = np.append(
-        (widths.cumsum() - widths)[numbers], np.flatnonzero((used & (sizes > 0)).repeat(widths))
-    )
+    one_hot = np.flatnonzero((used & (sizes > 0)).repeat(widths))
+    rows = np.append((widths.cumsum() - widths)[numbers], one_hot)
     first = np.zeros((widths.sum(), len(b1)))
     first[rows] = w1 * old["gain"] / scaling.length
     q, head = np.vstack([w3, b3]) @ to_q, np.zeros((len(b2) + 1, 1))
@@ -91,9 +90,8 @@ def _recording(unsent: Tree, method: Tree) -> Tree:
 
     recording = method.new_recording()
     for state, action, reward, following, goes_on, mask in rows:
-        recording.append(
-            (x_of(state), action, float(reward), x_of(following), mask, not goes_on, False)
-        )
+        step = x_of(state), action, float(reward), x_of(following), mask, not goes_on, False
+        recording.append(step)
     return recording
 
 
