@@ -57,11 +57,11 @@ class Agent(ABC):
         looks_ahead: Whether it learns from next observations.
         has_own_models: Whether each member is to be judged by its own model, not the team's.
         takes_any_actions: Whether they may be a MultiDiscrete or a Box, and not only Discrete.
-        why_no_network: Unless its agents start their own exchanges, and so could be far apart.
+        why_no_network: Why it cannot run over a network, or None if it can.
         planned_episodes: The budget that one of its settings rests on, if any does.
         learnt: The logged rows that it was fitted to.
         call: The arguments that it was built with, and that `load` builds it with again.
-        settled: What it made of those left open, such as the seed.
+        settled: The values that it chose for arguments left open, such as the seed.
     """
 
     saved: tuple[str, ...] = ("traffic", "learnt")
@@ -110,11 +110,11 @@ class Agent(ABC):
     def _observe(self, index: int, step: Step) -> None: ...
 
     def _values(self, index: int | None, x: Array, steps: Array) -> Array:
-        """What `_greedy` goes by [n, A], for one member or (None) for the team."""
+        """The values [n, A] that `_greedy` maximises, for one member or (None) for the team."""
         raise NotImplementedError
 
     def _probabilities(self, index: int, x: Array, legal: Array | None, step: int | None) -> Array:
-        """Those [n, A] with which `_act` would play each action: now, or at this step."""
+        """The probabilities [n, A] of `_act`'s actions: now, or at this step."""
         raise NotImplementedError(f"{type(self).__name__} does not say how likely its actions are")
 
     def _reset(self, index: int) -> None:  # noqa: B027 (most agents keep nothing per episode)
@@ -354,7 +354,7 @@ class Member:
 
 
 def _steps_so_far(agent: Member, state: Steps, episode_start: ArrayLike | None) -> Array | int:
-    """A call or two with no `state` may begin an episode. More are most likely its later steps."""
+    """Each episode's step. The third call in a row with no `state` is taken for a mistake."""
     starts = episode_start is not None and bool(np.all(episode_start))
     untold = _untold[agent] = _untold.get(agent, 0) + 1 if state is UNTOLD and not starts else 0
     if state is not UNTOLD and state is not None:

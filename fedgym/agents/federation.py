@@ -245,7 +245,7 @@ class Federation(ServedTeam):
     def _features(
         self, functions: classes.FunctionsLike, horizon: float, beta: Beta, ridge: float | None
     ) -> FeatureMap:
-        """The theorems are for `fixed` settings, and privacy for public ones."""
+        """Normalising is off for beta="theory" and under privacy, whose proofs need fixed units."""
         checks.integer("the number of actions", self.task.n_actions)
         fixed = isinstance(beta, str)
         doubts = not (self.privacy or (beta is not None and ridge is not None))
@@ -271,7 +271,7 @@ class Federation(ServedTeam):
         return DeepQLearning(self.encoder, *settings, share=self.share, **self.deep_options)
 
     def _learner(self, index: int | None) -> Learner:
-        """A team of one knows all that its agent does, also what has not yet been sent."""
+        """Under sums a team of one predicts with its agent's model, which has the unsent rows."""
         return super()._learner(0 if self.method.batch and self.n_agents == 1 else index)
 
     def _hand_in(self, senders: Collection[int]) -> None:
@@ -279,7 +279,7 @@ class Federation(ServedTeam):
         synchronise([self.clients[m] for m in senders], [self._lines[m] for m in senders])
 
     def _keep_sites_apart(self, log: Log, new: list[str | float]) -> None:
-        """Rows with a name and rows with none may not be guessed to be one site's."""
+        """Refuse a log that would mix a named site's rows with unnamed ones in one model."""
         if log.sites is None and self.site_names:
             raise ValueError(
                 f"the log has no sites, and the team has a model for each of {self.site_names}: "

@@ -27,7 +27,7 @@ class NewSteps(NamedTuple):
 
 
 def new_steps(team: Agent, log: Log, horizon: float) -> NewSteps:
-    """Those of a log that the team may learn. Nothing changes.
+    """A log's steps by agent, checked against the team, which does not change.
 
     Args:
         horizon: 1 for a bandit, and infinite where steps need not be counted.
@@ -47,7 +47,7 @@ def new_steps(team: Agent, log: Log, horizon: float) -> NewSteps:
 
 
 def marks_of(team: Agent, log: Log, rows: Steps) -> Marks:
-    """Under privacy, a refusal must not depend on what a row holds."""
+    """The rows' ids and fingerprints. Under privacy only ids, since a refusal would leak."""
     if team.encoder.private:
         return log.ids[:, 1], np.empty(0, np.uint64)
     return log.ids[:, 0], fingerprints(rows.x, rows.action, rows.reward)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Summary(NamedTuple):
-    """Of one upload, or of all of a site's. What an upload does not show is None."""
+    """Statistics of one upload, or of all of a site's. What an upload does not show is None."""
 
     samples: int
     mean_reward: float | None
@@ -33,7 +33,7 @@ class Summary(NamedTuple):
 
 
 class Verdicts(NamedTuple):
-    """What a server does not believe: each site's wild samples, and whole sites."""
+    """What a server leaves out: each site's number of wild samples, and the sites set aside."""
 
     wild: dict[Site, int]
     aside: list[Site]
@@ -56,7 +56,7 @@ P = TypeVar("P", bound=Payload)
 
 
 class UploadRules(ABC, Generic[P]):
-    """What a server may take from a network.
+    """How uploads that cross a network are validated and split.
 
     Attributes:
         limit: On one upload, in bytes.
@@ -74,7 +74,7 @@ class UploadRules(ABC, Generic[P]):
 
     @abstractmethod
     def meaning(self, data: Sequence[P]) -> dict[str, object]:
-        """What another team must have in common with this one, for these to mean the same."""
+        """The settings that another team must share, for these uploads to be valid there."""
 
 
 class SiteLearner(Learner[P, M]):
@@ -101,7 +101,7 @@ class SiteLearner(Learner[P, M]):
 
     @abstractmethod
     def step_at(self, x: Array) -> int:
-        """Which of its episode an observation is at. It raises where `observe` would."""
+        """The step of its episode that an observation is at. It raises where `observe` would."""
 
     @abstractmethod
     def keep_log(self, log: Steps, ends_log: bool = True) -> None:
@@ -116,14 +116,14 @@ class SiteLearner(Learner[P, M]):
         raise NotImplementedError
 
     def date(self, moment: float) -> None:
-        """The steps that follow were decided then."""
+        """Set the time at which the steps that follow were decided, for `erase`."""
 
     def erase(self, since: float, until: float) -> None:
-        """Drop those of this time among the rows that its last upload left behind."""
+        """Drop this period's rows from those that its last upload left behind."""
 
 
 class Translation(ABC):
-    """From the terms of a schema to those of a larger one.
+    """Converts stored data from a schema to one with more columns, categories or actions.
 
     Attributes:
         actions: The new number of each old action.
@@ -136,15 +136,15 @@ class Translation(ABC):
 
     @abstractmethod
     def data(self, data: Tree) -> Tree:
-        """An upload's."""
+        """Convert an upload's data."""
 
     @abstractmethod
     def entry(self, kind: str, entry: Tree) -> Tree:
-        """One of a site's journal."""
+        """Convert an entry of a site's journal."""
 
 
 class SiteServer(Aggregator[P, M]):
-    """An aggregator of which `copy.copy` makes one to which `add` may be tried."""
+    """An aggregator whose `copy.copy` can take an `add` without changing the original."""
 
     samples: int
 
@@ -156,11 +156,11 @@ class ServedTeam(Team):
     """A team whose learners are `SiteLearner`s, and whose aggregator is a `SiteServer`.
 
     Attributes:
-        functions: A part that the server's sites must all have the same, such as random features.
+        functions: The function class, whose random features must be the same at all sites.
         share: What leaves a site: "rows", "sums" or "weights".
         promise: What a site promises for its rows.
-        noise_source: That of a real site. In one process, noise is simulated.
-        log_horizon: By which a log's rows are cut into steps.
+        noise_source: The privacy noise of a real site. In one process, noise is simulated.
+        log_horizon: The length of a log's episodes: 1 for a bandit, infinite under a discount.
     """
 
     functions: object
@@ -172,11 +172,11 @@ class ServedTeam(Team):
 
     @abstractmethod
     def translation_from(self, old: ServedTeam) -> Translation:
-        """Its own random features are made to agree with those of the team on the old schema."""
+        """Also makes its random features agree with those of the team on the old schema."""
 
     @abstractmethod
     def upgraded(self, stored: Tree) -> Tree:
-        """An upload, a model or a part's state that an older release may have stored."""
+        """Migrate an upload, a model or a part's state, if an older release stored it."""
 
 
 def check_array(

@@ -35,7 +35,7 @@ class Team(Agent):
 
     @abstractmethod
     def new_learner(self, index: int, seed: int) -> Learner:
-        """That of one agent. All that it draws should follow from its number and the seed."""
+        """One agent's learner. All that it draws should follow from its number and the seed."""
 
     @abstractmethod
     def new_aggregator(self) -> Aggregator: ...
@@ -106,7 +106,7 @@ class Team(Agent):
         return learner.probabilities(x, legal, step)
 
     def _learner(self, index: int | None) -> Learner:
-        """An agent's, or for the team one that has just joined."""
+        """An agent's learner, or for None a new one that holds the server's model."""
         if index is not None:
             return self.clients[index].learner
         self._newcomer.download(sent(self.server.model("")))

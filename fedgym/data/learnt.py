@@ -70,7 +70,7 @@ def _shared(old: Array, new: Array) -> int:
 
 
 def _runs(prints: Array) -> Array:
-    """A hash of every `RUN` rows in a row, by doubling."""
+    """A rolling hash of every `RUN` consecutive rows."""
     for power in range(RUN.bit_length() - 1):
         prints = prints[: -(2**power)] * MIXING[power] + prints[2**power :]
     return prints

@@ -13,7 +13,7 @@ from fedgym.service.database import FILE, Database
 
 
 def backup(database: Database, out: Path) -> None:
-    """Make `out` a state folder that holds what the database does at one moment."""
+    """Copy the database, as of one moment, into the new state folder `out`."""
     if (out / FILE).exists():
         raise ValueError(f"{out} already holds a server's state: choose a new folder")
     out.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -31,7 +31,7 @@ CHOSEN = "FROM uploads JOIN summaries USING (number, site) WHERE site = ? AND ti
 
 
 def samples_since(database: Database, sites: Sequence[str], since: datetime | None) -> int:
-    """Those that `forget` would erase."""
+    """How many samples `forget` would erase."""
     query = f"SELECT total(samples), max(CASE WHEN NOT exact THEN time END) {CHOSEN}"
     total, start = 0, since.timestamp() if since else 0
     for site in sites:
@@ -47,7 +47,7 @@ def samples_since(database: Database, sites: Sequence[str], since: datetime | No
 
 
 def forget(database: Database, sites: Sequence[str], since: datetime | None) -> int:
-    """Erase these sites' uploads, and all that was made of them. It gives the number of samples."""
+    """Erase these sites' uploads, and the stored model. Returns the number of samples erased."""
     start = since.timestamp() if since else 0.0
     with database.writing():
         samples = samples_since(database, sites, since)
@@ -62,7 +62,7 @@ def forget(database: Database, sites: Sequence[str], since: datetime | None) -> 
 
 
 def erase(database: Database, site: str, ids: Sequence[str]) -> bool:
-    """Inside `writing`, leave only the ids of these uploads. It says whether any had content."""
+    """Blank these uploads, keeping their ids, and say if any had data. Call it inside `writing`."""
     execute, erased = database.execute, 0
     execute("PRAGMA secure_delete = ON")
     for upload in ((site, name) for name in ids):
@@ -79,7 +79,7 @@ def erase(database: Database, site: str, ids: Sequence[str]) -> bool:
 
 
 def scrub(database: Database) -> None:
-    """Free pages and the write-ahead log still hold old bytes."""
+    """Clear erased data out of SQLite's free pages and write-ahead log."""
     try:
         with database.lock:
             database.execute("VACUUM")

@@ -59,7 +59,7 @@ class Routes:
         return Response(wire.encode(self.server.welcome(site)), media_type=BINARY)
 
     async def older_site(self, request: Request) -> NoReturn:
-        """401 is the refusal that every older release shows, and on which it keeps its data."""
+        """Answer 401, since every older release then shows the message and keeps its data."""
         cause = "this site runs an older release of fedgym than its server: upgrade fedgym here"
         raise self._refusal(_sender(request), 401, cause)
 
@@ -70,7 +70,7 @@ class Routes:
     async def part(
         self, request: Request, route: Route, name: str, start: int, total: int
     ) -> Response:
-        """The bytes of a message from `start` on. The last part gets the reply."""
+        """One part of a large message, from byte `start` on. The last part gets the reply."""
         site = self._site_of(request)
         piece = await self._body(site, request)
         if max(total, start + len(piece)) > (limit := self.server.limit):
@@ -87,7 +87,7 @@ class Routes:
 
     @contextlib.asynccontextmanager
     async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
-        """Closing folds the write-ahead log in, so that the one file holds everything."""
+        """Closing merges SQLite's write-ahead log into the database file."""
         yield
         self.planner.shutdown(cancel_futures=True)
         self.database.close()
@@ -123,7 +123,7 @@ class Routes:
             raise self._refusal(_sender(request), 401, str(error)) from None
 
     async def _body(self, site: str, request: Request) -> bytes:
-        """Refused as soon as it is known to be too large, not after it has been read."""
+        """The request's body. One that is too large is refused before all of it is read."""
         limit, content = self.server.limit, bytearray()
         stated = int(request.headers.get("content-length", 0))
         try:
@@ -161,7 +161,7 @@ def make_app(server: DurableServer, folder: Path) -> FastAPI:
 
 @contextlib.contextmanager
 def listening(host: str, port: int, secure: bool) -> Iterator[socket.socket]:
-    """It prints the URL, from when requests are queued."""
+    """A listening socket. The URL is printed once requests can queue on it."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family, backlog=2048) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

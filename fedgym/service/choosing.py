@@ -1,4 +1,4 @@
-"""From a raw request to what a site shows, and what it notes of that for its log."""
+"""Choosing an action or a ranking for a raw request, and what to log of it."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def top_items(learner: SiteLearner, encoder: Encoder, row: object, items: object
 
 
 def _beyond_features(schema: Schema, row: Unchecked) -> tuple[dict[str, object], list[str]]:
-    """What a raw row's features do not show: its hashed cells, and the columns that miss it."""
+    """A raw row's hashed cells, and the columns whose value is unknown or out of range."""
     from fedgym.data.tables import hashing, ranking, raw
 
     if not raw.is_raw(row):

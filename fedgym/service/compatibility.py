@@ -1,4 +1,4 @@
-"""A state folder belongs to one team, and a site's folder to one server and its promises."""
+"""Checking that a state folder fits the team.toml, or the server, that it is used with."""
 
 import dataclasses
 import uuid
@@ -39,7 +39,7 @@ def team_in(database: Database, config: Config) -> tuple[ServedTeam, str]:
         from fedgym.data.tables import growth  # which loads pandas
 
         grown = growth.grown(old, config.task.schema)
-    if old and grown:  # which is checked as if it had not, and then taken up
+    if old and grown:  # compare the rest under the old schema; `_grown` takes up the new one
         as_before = dataclasses.replace(old.task, reward_limits=config.task.reward_limits)
         config = config._replace(task=as_before)
     if difference := _difference(first, config):
@@ -76,7 +76,7 @@ def _grown(database: Database, old: ServedTeam, task: Task, first: Description) 
 def join(
     about: Description, journal: Journal, adopt: bool, asked: Promise, allow_rows: bool
 ) -> ServedTeam:
-    """The team that a server describes, if the site's folder and what it asks for allow it."""
+    """Build the team that a server describes, or raise if the site has not agreed to it."""
     team, known = build(about), next(iter(journal.read("team")), about)
     _check_promises(team.promise, asked)
     if team.share == "rows" and not (allow_rows or journal.read("allows rows")):
@@ -119,7 +119,7 @@ def _check_promises(offered: Promise, asked: Promise) -> None:
 
 
 def _adopt(old: Description, new: Description, journal: Journal, allowed: bool) -> None:
-    """Another server gets what is undelivered, if that means the same to it."""
+    """Hand the undelivered uploads to another server, if its task and features are the same."""
     if not allowed:
         raise ValueError(
             f"{journal.folder} belongs to another server or site ({old['site']!r}): give this "

@@ -17,11 +17,11 @@ from fedgym.service import wire
 SLOWEST = 10_000  # bytes a second, below which a reply counts as hung
 LONGEST_WAIT = 3600  # seconds that a Retry-After may ask for
 SMALLEST_PART = 256  # bytes
-RESENDS = 2  # at once, of a damaged message
+RESENDS = 2  # of a damaged message, with no pause
 
 
 class Outage(ConnectionError):
-    """It is worth a retry, though not for `wait` seconds."""
+    """The server is unreachable or busy. Try again after `wait` seconds."""
 
     wait = 0.0
 
@@ -31,7 +31,7 @@ class Refusal(ValueError):
 
 
 class TooLarge(Refusal):
-    """Nor will it, or a proxy before it, take one of this size."""
+    """The server, or a proxy in front of it, refuses a message of this size."""
 
 
 ERRORS = {400: wire.Damaged, 401: PermissionError, 413: TooLarge, 422: Refusal}
@@ -81,11 +81,11 @@ class Connection:
         return self._in_parts(route, content)
 
     def server_time(self) -> float:
-        """Its clock at its first reply, run on steadily since. Before that, −∞."""
+        """The server's clock, estimated from the Date of its first reply; −∞ before that."""
         return self._clock_offset + time.monotonic()
 
     def _in_parts(self, route: str, content: bytes) -> Tree:
-        """A proxy may take less than the server does, which then gets it in parts."""
+        """Send a message, in parts of half the size each time that one is refused as too large."""
         while True:
             size, name = self._part_size, uuid.uuid4().hex
             try:
@@ -123,7 +123,7 @@ class Connection:
         raise outage
 
     def _on(self, event: str, details: Tree) -> None:
-        """httpx times each read alone, so a reply that drips would never time out."""
+        """Put one deadline on the whole reply: httpx's timeout restarts at every read."""
         if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
             stream = details["return_value"]
             stream.read = functools.partial(self._read_in_time, stream.read)

@@ -23,13 +23,13 @@ BATCH = 64  # uploads that are read at once
 
 
 class Database:
-    """One connection.
+    """A connection to the server's SQLite file.
 
-    An upload that was erased keeps its id, so that a retry brings nothing back. The fact
-    "erasure" changes with each erasure, which is how a running server learns of it.
+    An erased upload keeps its id, so that a retry cannot bring it back. The fact "erasure"
+    changes with each erasure, which is how a running server learns of it.
 
-    A token holds only under the folder's stamp: the time at which the file `stamp` last changed,
-    which no copy can keep. So a restored folder honours none until they are confirmed.
+    A token is valid only with the folder's stamp: the ctime of the file `stamp`, which copying
+    does not preserve. So a restored folder accepts no token until it is confirmed.
 
     Attributes:
         lock: Held for every write and checkpoint. Before 3.51.3, SQLite can corrupt a file where
@@ -137,7 +137,7 @@ class Database:
         return {"sites": sites, **totals, "format_version": len(migrations.SERVER)}
 
     def note_verdicts(self, verdicts: Verdicts) -> None:
-        """Inside `writing`."""
+        """Store each site's wild samples, and whether it is set aside. Call it inside `writing`."""
         self.execute("UPDATE sites SET wild = 0, aside = 0 WHERE wild OR aside")
         for site in {*verdicts.wild, *verdicts.aside}:
             row = verdicts.wild.get(site, 0), site in verdicts.aside, site
@@ -154,7 +154,7 @@ class Database:
         return self._value("SELECT content FROM facts WHERE name = ?", name)
 
     def set_facts(self, **facts: bytes | None) -> None:
-        """None removes one."""
+        """Store named values. None removes one."""
         for name, content in facts.items():
             self.execute("DELETE FROM facts WHERE name = ?", (name,))
             if content is not None:
@@ -164,7 +164,7 @@ class Database:
         return bool(self._value("SELECT 1 FROM uploads WHERE site = ? AND id = ?", site, upload_id))
 
     def marked(self, site: str, mark: str) -> list[str]:
-        """Up to two ids that begin so."""
+        """Up to two ids of the site's uploads that begin with `mark`."""
         query = "SELECT id FROM uploads WHERE site = ? AND id BETWEEN ? AND ? LIMIT 2"
         return [name for (name,) in self.execute(query, (site, mark, f"{mark}~"))]
 
@@ -188,7 +188,7 @@ class Database:
     def store(
         self, site: str, upload_id: str, content: bytes, summary: Summary, moment: float | None
     ) -> int:
-        """Enter an upload, inside `writing`, and give its number."""
+        """Store an upload and return its number. Call it inside `writing`."""
         query = "INSERT INTO uploads (site, id, content) VALUES (?, ?, ?)"
         number = self.execute(query, (site, upload_id, content)).lastrowid or 0
         row = number, site, moment or time.time(), True, *summary
@@ -196,7 +196,7 @@ class Database:
         return number
 
     def uploads(self, after: int = 0) -> Iterator[tuple[int, str, Tree]]:
-        """The number, the site and the data of each that is not erased.
+        """The number, the site and the data of each upload that is not erased.
 
         They are read a few at a time, since an open query would keep `forget` waiting.
         """

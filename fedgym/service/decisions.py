@@ -17,7 +17,7 @@ from fedgym.service.journal import Journal
 log = logging.getLogger("fedgym.site")
 
 WAITING, GUESSED, ANSWERED, DEFAULTED = range(4)
-LEAST_ANSWERS, MOST_ANSWERS = 10, 200  # whose delays tell when no answer is likely to come
+LEAST_ANSWERS, MOST_ANSWERS = 10, 200  # recent rewards, whose delays set how long to wait for one
 NEARLY_ALL = 0.98
 CLOCK_SLACK = 60  # seconds by which the two clocks may differ unnoticed
 AT_ONCE = 2000  # unanswered decisions that are settled in one transaction
@@ -29,12 +29,12 @@ class Decision(NamedTuple):
     """What a site chose for one row.
 
     Attributes:
-        id: By which its reward is reported.
+        id: To pass to `reward`.
         action: Its number.
         label: The action's name in the schema, or else its number.
-        probability: The chance that it had of being chosen.
+        probability: With which the action was chosen.
         scores: The expected reward of each action, by label.
-        version: That of the server's model behind it.
+        version: The version of the server's model that chose it.
         time: In seconds since 1970.
     """
 
@@ -51,10 +51,10 @@ class Ranking(NamedTuple):
     """The items that a site chose to show.
 
     Attributes:
-        id: By which their rewards are reported.
+        id: To pass to `reward`, with an item's id.
         items: Their ids, best first.
         scores: The expected reward of each.
-        probabilities: The chance that each had, when it was picked from those that were left.
+        probabilities: With which each was picked from the items that were left.
         version, time: As of a `Decision`.
     """
 
@@ -100,13 +100,13 @@ class TooLate(Settled):
 
 
 class Retention(NamedTuple):
-    """How long a decision waits, and an upload is kept. Deleting takes two clocks that agree.
+    """How long a decision waits for its reward, and how long an upload is kept.
 
     Attributes:
-        default: What a decision that waits in vain has paid, if that is stated.
-        guesses: Whether an unanswered one may be taken to have paid 0.
+        default: The reward of a decision that expires unanswered, if the user has set one.
+        guesses: Whether an unanswered decision may count as 0 before it expires.
         keep: How long a decision stays in the log, if that is longer.
-        private: If so, a reward is learnt only when its default would be, or its time would tell.
+        private: Learn a reward only when the decision expires, so that timing leaks nothing.
     """
 
     seconds: float
@@ -118,19 +118,19 @@ class Retention(NamedTuple):
 
     @property
     def expiry(self) -> float:
-        """Of what is made now."""
+        """When a decision or an upload that is made now expires."""
         return max(time.time(), self.server_time()) + self.seconds
 
     @property
     def cutoff(self) -> float:
-        """What expired before this may be deleted."""
+        """What expired before this may be deleted. The site's and the server's clock must agree."""
         return min(time.time(), self.server_time())
 
 
 class Decisions:
-    """A row for each thing shown. It is kept for a while, so that a second reward is known for one.
+    """A row for each action or item shown. It outlasts its reward, so that a second is refused.
 
-    All that change it are called inside the journal's `writing`.
+    Call the methods that change it inside the journal's `writing`.
     """
 
     def __init__(self, journal: Journal, retention: Retention) -> None:
@@ -216,7 +216,7 @@ class Decisions:
             yield key, moment, reward, shown
 
     def erase(self, since: float, until: float) -> None:
-        """Their rewards are still accepted, and teach nothing."""
+        """Mark this period's decisions as erased. Their rewards are accepted, but not learnt."""
         self.execute("UPDATE decisions SET erased = 1 WHERE time BETWEEN ? AND ?", (since, until))
         answered = f"FROM decisions WHERE state = {ANSWERED} AND NOT erased"
         low, high = self.execute(f"SELECT min(reward), max(reward) {answered}").fetchone()
@@ -224,7 +224,7 @@ class Decisions:
         self._set_answers(self._answers() | {"value": high, "varied": varied})
 
     def translate(self, inputs: Callable[[Array], Array], actions: Array, n_actions: int) -> None:
-        """Into the terms of a schema that has grown, in which the old actions have these places."""
+        """Rewrite all decisions for a grown schema. `actions` are the old actions' new numbers."""
         query = "SELECT rowid, x, places, action, legal FROM decisions"
         update = "UPDATE decisions SET x = ?, places = ?, action = ?, legal = ? WHERE rowid = ?"
         for number, x, places, action, legal in self.execute(query).fetchall():
@@ -234,7 +234,7 @@ class Decisions:
             self.execute(update, (*packed, int(actions[action]), mask.tobytes(), number))
 
     def _unanswered(self) -> list[tuple[str, float, int]]:
-        """Which get their default, and which are guessed: a condition, its time, their state."""
+        """For defaults, and for guessed zeros: an SQL condition, its time, and the new state."""
         now, server = time.time(), self.retention.server_time()
         expired = min(now, server + CLOCK_SLACK) if server > -math.inf else now
         found = [(f"state = {WAITING} AND fallback NOT NULL AND expires <= ?", expired, DEFAULTED)]
@@ -248,7 +248,7 @@ class Decisions:
     def _settle(
         self, where: str, values: list[float], state: int, reward: float | None
     ) -> list[Outcome]:
-        """With no reward, each gets its default."""
+        """Give the matching decisions this state and this reward, or if None their defaults."""
         columns = "rowid, x, places, action, coalesce(?, fallback), time, erased"
         query = f"SELECT {columns} FROM decisions WHERE {where} LIMIT {AT_ONCE}"
         rows = self.execute(query, (reward, *values)).fetchall()
@@ -267,7 +267,7 @@ class Decisions:
         self.execute("REPLACE INTO answers (rowid, content) VALUES (1, ?)", row)
 
     def _guesses(self, answers: Keywords) -> bool:
-        """A stated default of 0 is no guess at what silence means, only at when it has come."""
+        """Whether no answer means 0: all rewards were one positive value, or the default is 0."""
         return not answers.get("varied", True) or self.retention.default == 0
 
     def _note_answer(self, reward: float, number: int) -> None:
@@ -287,7 +287,7 @@ class Decisions:
 
 
 def _packed(x: Array) -> tuple[bytes, bytes]:
-    """The entries that are not 0, and their places followed by the length."""
+    """A sparse vector as bytes: its non-zero values, and their indices followed by its length."""
     places = np.flatnonzero(x)
     return x[places].tobytes(), np.append(places, len(x)).astype("<u4").tobytes()
 

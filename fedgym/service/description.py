@@ -45,7 +45,7 @@ def with_schema_of(description: Description, other: Description) -> Description:
 
 
 def build(description: Description, task: Task | None = None) -> ServedTeam:
-    """What the description leaves out, the team settles or draws anew."""
+    """The team of a description. Missing defaults and random features are made anew."""
     cls = cast(type[ServedTeam], registry.agent_class(description["agent"]))
     task = task or task_of(description)
     team = rebuilt(cls, [task], description["arguments"], description.get("settled", {}))

@@ -1,4 +1,4 @@
-"""What a site keeps, where its own crash cannot lose it. Several processes may share it."""
+"""A site's SQLite file, which survives a crash. Several processes may share it."""
 
 import contextlib
 import ctypes
@@ -71,7 +71,7 @@ class Journal:
             self.execute(query, row)
 
     def replace(self, **entries: list[Tree]) -> None:
-        """All these lists, or none of them."""
+        """Replace the entries of each kind, all in one transaction."""
         with self.writing():
             for kind, listed in entries.items():
                 self.execute("DELETE FROM entries WHERE kind = ?", (kind,))
@@ -97,7 +97,7 @@ class Journal:
 
     @contextlib.contextmanager
     def writing(self, survives_power_cut: bool = True) -> Iterator[None]:
-        """One transaction, of which any that is begun inside is a part. All survive a crash."""
+        """A transaction, or a part of the one that is open. Every commit survives a crash."""
         if self.connection.in_transaction:
             yield
             return

@@ -13,11 +13,11 @@ class Download(NamedTuple):
 
 
 class HttpLink:
-    """It raises whatever keeps it from an answer.
+    """Exchanges over HTTP. Network errors and refusals are raised.
 
     Attributes:
-        epoch: The server's, when the two last compared their uploads. A restart or an erasure
-            begins a new one, so neither can have happened while it lasts.
+        epoch: The server's, as of the last `reconcile`. A restart or an erasure begins a new
+            one, and the two must then compare their uploads again.
         in_step: Whether the site holds the last reply, so that a delta to it is enough.
     """
 
@@ -29,10 +29,10 @@ class HttpLink:
     def exchange(
         self, upload: Upload, time: float | None, waiting: tuple[int, int]
     ) -> Download | None:
-        """None if the epoch is over.
+        """Upload and download. It returns None if the site must first `reconcile`.
 
         Args:
-            time: That of an upload which is being sent again.
+            time: When the server first stored this upload, if it is being sent again.
             waiting: How many rows the site still holds, and how many of them are wild.
         """
         holds, self.in_step = upload.holds if self.in_step else None, False

@@ -46,7 +46,7 @@ class JournalledOutbox(Outbox[Payload]):
         return self.learner.n_unsent + posted
 
     def gather(self) -> None:
-        """Take on the uploads of other processes, which may have died. None counts twice."""
+        """Queue the undelivered uploads of other processes too, since those may have died."""
         own = frozenset(each.id for each in self.waiting + self.refused)
         self.waiting += self.journal.undelivered(but=own)
 
@@ -82,7 +82,7 @@ class JournalledOutbox(Outbox[Payload]):
         super().acknowledge()
 
     def save_model(self) -> None:
-        """For a start while the server is away."""
+        """Store the model, so that the site can start while the server is unreachable."""
         model = self.learner.model
         if self.journal.folder and self.learner.has_learnt and model is not self._saved:
             self.journal.replace(model=[model])
@@ -112,11 +112,11 @@ class JournalledOutbox(Outbox[Payload]):
         return [name for (name,) in delivered], [name for (name,) in erased]
 
     def marks(self) -> list[str]:
-        """How the ids of its next uploads begin. A copy of the folder has the same marks."""
+        """The prefixes of its next uploads' ids. A copy of the folder would use the same."""
         return [self._next_mark(), *(each.id[:MARK] for each in self.waiting if each.data)]
 
     def check_is_no_copy(self, marked: list[str]) -> None:
-        """`marked` are the server's uploads with those marks."""
+        """Raise if one of the server's uploads with those prefixes did not come from here."""
         for name in marked:
             if not self.execute("SELECT 1 FROM uploads WHERE id = ?", (name,)).fetchall():
                 raise ValueError(
@@ -135,7 +135,7 @@ class JournalledOutbox(Outbox[Payload]):
             self.waiting[:] = again + [each for each in self.waiting if each.id not in lost]
 
     def _next_mark(self) -> str:
-        """It follows from the entry with which the unsent data begin."""
+        """A hash of the journal entry with which the unsent data begin."""
         query = (
             f"SELECT writer, time FROM entries WHERE (kind = 'unsent' OR {DATA}) AND upload IS NULL"
             " AND writer ORDER BY kind != 'unsent', number LIMIT 1"

@@ -20,10 +20,10 @@ Erasure = tuple[float, float]  # from when until when, by the server's clock
 
 
 class Replica(Client):
-    """It is made anew from the journal whenever that was rewritten, here or by another process.
+    """A client that is rebuilt from the journal whenever any process rewrites that.
 
     Attributes:
-        team: The server's, which holds the settings and no data.
+        team: Built from the server's description. It holds the settings and no data.
     """
 
     learner: SiteLearner
@@ -96,7 +96,7 @@ class Replica(Client):
             self.record(Step(*entry[1:]))
 
     def settle(self, change: Callable[[], list[Outcome]]) -> int:
-        """Change some decisions and note what they teach, in one transaction. It says how much."""
+        """Apply `change` and journal its outcomes in one transaction. Returns their number."""
         with self.journal.locked():
             self.catch_up()
             with self.journal.writing():
@@ -111,14 +111,14 @@ class Replica(Client):
         return len(entries)
 
     def sweep(self) -> int:
-        """Learn from the decisions that have waited too long. It says from how many."""
+        """Learn from the decisions that have waited too long. Returns their number."""
         n = 0
         while self.decisions.is_due() and (more := self.settle(self.decisions.sweep)):
             n += more
         return n
 
     def erase(self, erasures: list[Erasure], ahead: float) -> None:
-        """Drop all that the site holds of these times. The server's clock is so much `ahead`."""
+        """Drop the site's data of these periods. The server's clock is `ahead` seconds ahead."""
         journal = self.journal
         with journal.locked():
             self.catch_up()
@@ -173,7 +173,7 @@ class Replica(Client):
         self.journal.execute(query, (since, until))
 
     def _apply(self, entries: list[tuple[str, float, bytes]]) -> None:
-        """This process may be in the middle of an episode of its own."""
+        """Replay journal entries, without disturbing this process's own episode."""
         own = self.learner.step, self.in_episode
         for kind, moment, content in entries:
             if kind in ("unsent", "learnt"):

@@ -40,7 +40,7 @@ class DurableServer:
     Attributes:
         epoch: A restart or an erasure begins a new one. Within one, no upload is lost, and a
             model follows from earlier ones by updates.
-        erasure: The last that the model has taken in.
+        erasure: The id of the last erasure that the model reflects.
     """
 
     server: SiteServer
@@ -102,7 +102,7 @@ class DurableServer:
         }
 
     def exchange(self, site: str, message: Tree) -> Tree:
-        """None if the site must first reconcile. A retry, or an error, changes nothing."""
+        """Store an upload once, and reply with the model; None if the site must reconcile."""
         self.catch_up()
         if self._addressed_here(message).get("epoch") != (epoch := self.epoch):
             return None
@@ -138,14 +138,14 @@ class DurableServer:
             self._last = self.database.store(site, name, content, data.summary(), moment)
             self.database.note_verdicts(trial.verdicts())
         self.server = trial  # only now that it is on disk
-        self.server.model("")  # a server may put its work off until then
+        self.server.model("")  # the deep server trains only when a model is asked for
         self._replay_seconds += time.monotonic() - start
         self.catch_up()
         if self._replay_seconds > max(REPLAY_SECONDS, REPLAY_SHARE * self._snapshot_seconds):
             self._snapshot()
 
     def _load(self) -> None:
-        """The model is replaced only once the new one is whole."""
+        """Rebuild the model from the snapshot and the later uploads, and then swap it in."""
         erasure, start = self.database.fact("erasure"), time.monotonic()
         server, saved = cast(SiteServer, self.team.new_aggregator()), 0
         if content := self.database.fact("snapshot"):
@@ -168,7 +168,7 @@ class DurableServer:
         self._snapshot()
 
     def _snapshot(self) -> None:
-        """It only saves time at a restart, so a failure is no more than logged."""
+        """Store the server's state. That only speeds up a restart, so a failure is just logged."""
         if not self._replay_seconds:
             return
         start = time.monotonic()

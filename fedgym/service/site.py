@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("fedgym.site")
 
-LATE = ""  # the name of that count, which no column has
+LATE = ""  # the key of the count of late rewards; other keys are columns' names
 SWEEP_EVERY = 0.02  # seconds, at least, between two looks for unanswered decisions
 
 
@@ -76,7 +76,7 @@ class RemoteAgent(Agent):
 
     @property
     def algorithm(self) -> ServedTeam:
-        """The server's team, which holds the settings and no data. Its schema may grow."""
+        """The team that the server described, with its settings and no data."""
         return self.client.team
 
     @property
@@ -125,7 +125,7 @@ class RemoteAgent(Agent):
 
     @property
     def version(self) -> int:
-        """That of the server's model which it holds."""
+        """The version of the server's model that this site holds."""
         return int(self.learner.model.version)
 
     @property
@@ -300,7 +300,7 @@ class RemoteAgent(Agent):
             self._talk_if_due(wait=False)
 
     def _rewarded(self) -> Log | None:
-        """They are noted as learnt, so that `fit` and `evaluate` know them after they expire."""
+        """The rewarded decisions. They are marked as learnt, for `fit` and `evaluate` to check."""
         from fedgym.agents.logged import marks_of
         from fedgym.data.logs.steps import rounds_of
         from fedgym.service.logs import log_of
@@ -360,7 +360,7 @@ class RemoteAgent(Agent):
             self._talk_if_due()
 
     def _talk_if_due(self, wait: bool = True) -> None:
-        """The data are in the journal, so no failure from here on may look as if they were not."""
+        """Exchange if the trigger fires. The data are stored, so an outage is only logged."""
         trouble, awaited = self.uploader.trouble, bool(self.client.outbox.waiting)
         try:
             self.client.talk_if_due()

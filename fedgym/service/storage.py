@@ -47,7 +47,7 @@ def open_database(path: Path | None, migrations: Sequence[Migration]) -> sqlite3
 
 @contextmanager
 def transaction(connection: sqlite3.Connection, place: Path | None) -> Iterator[None]:
-    """All of it or none. A failure to write, as on a full disk, is an OSError."""
+    """A transaction. A failure to write, as on a full disk, is an OSError."""
     try:
         with connection:
             connection.execute("BEGIN IMMEDIATE")
@@ -57,7 +57,7 @@ def transaction(connection: sqlite3.Connection, place: Path | None) -> Iterator[
 
 
 class Mutex:
-    """A lock between processes that ends with its holder, who may take it again.
+    """A re-entrant lock between processes, which is released if its holder dies.
 
     It is SQLite's lock on an empty file, which takes a tenth of the time of a `FileLock`.
     """
@@ -82,7 +82,7 @@ class Mutex:
             self.execute("ROLLBACK")
 
     def _until_free(self, statement: str) -> None:
-        """SQLite's own waiting sleeps for up to 0.1 s at a time."""
+        """Retry while the file is locked. SQLite's own waiting would sleep up to 0.1 s a time."""
         while True:
             try:
                 return self.execute(statement).close()

@@ -1,4 +1,4 @@
-"""A few numbers about each upload, by which a site that has gone wrong stands out."""
+"""Warnings for `fedgym status`, about sites whose rewards or inputs are unlike the others'."""
 
 import statistics
 from collections.abc import Iterator, Mapping

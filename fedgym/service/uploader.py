@@ -52,7 +52,7 @@ class Uploader:
         return self.client.outbox
 
     def start(self, client: Replica) -> None:
-        """Now, since no thread can start while the program exits."""
+        """Start the thread now, since none can be started while the program exits."""
         self.client = client
         self._thread = threading.Thread(target=self._work, name="fedgym uploader", daemon=True)
         self._thread.start()
@@ -126,7 +126,7 @@ class Uploader:
                 self.wake()
 
     def abandon(self) -> None:
-        """Its agent is garbage. With no folder, the thread goes on until all is delivered."""
+        """Its agent was garbage-collected. With no folder, the thread stays to deliver the rest."""
         self._abandoned = True
         if threading.current_thread() is not self._thread:  # which the collector may interrupt
             with self.lock:

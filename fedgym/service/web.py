@@ -29,7 +29,7 @@ from fedgym.service.decisions import Decision, Name, Ranking, Settled, UnknownDe
 from fedgym.service.site import RemoteAgent
 
 TOKEN, KEY = "FEDGYM_TOKEN", "FEDGYM_SITE_KEY"
-OPTIONS = "FEDGYM_SITE_OPTIONS"  # by which the workers get those of `connect`
+OPTIONS = "FEDGYM_SITE_OPTIONS"  # hands the arguments of `connect` to the workers
 MAX_BODY = 32 * 2**20
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
@@ -76,7 +76,7 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
             raise HTTPException(401, "the key is wrong", {"WWW-Authenticate": "Bearer"})
 
     async def is_local(request: Request) -> None:
-        """Or a web page could reach it through a name of its own that points here."""
+        """Refuse other host names, by which a web page could reach it (DNS rebinding)."""
         if not _is_local(request.headers.get("host", "")):
             raise HTTPException(403, f"with no {KEY}, the host must be localhost or 127.0.0.1")
 
@@ -112,7 +112,7 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
-        """Without the input, which may be large, or no JSON at all."""
+        """FastAPI's answer, less the echoed input, which may be large or not JSON."""
         found = [{name: each[name] for name in ("loc", "msg", "type")} for each in error.errors()]
         return JSONResponse({"detail": found[:20]}, 422)
 
@@ -126,7 +126,7 @@ def _is_local(host: str) -> bool:
 
 @contextlib.contextmanager
 def _refusing(*fields: str) -> Iterator[None]:
-    """An error is about the field that it begins with, or else the first."""
+    """Errors as HTTP statuses. A 422 names the field that its text begins with, or the first."""
     try:
         yield
     except UnknownDecision as error:

@@ -18,7 +18,7 @@ def pack(tree: Tree) -> bytes:
 
 
 def pack_quickly(tree: Tree) -> bytes:
-    """Larger, and quicker for large arrays."""
+    """As `pack`, but as an .npz archive: larger, and quicker for large arrays."""
     return codec.encode(FORMAT, VERSION, tree)
 
 

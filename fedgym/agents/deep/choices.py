@@ -33,7 +33,7 @@ class Choices:
         return levels.reshape(levels.shape[:-1] + self.shape)
 
     def levels(self, action: Action) -> Array:
-        """Those [D] that are nearest."""
+        """The nearest level [D] in each dimension."""
         if self.grid is None:
             return np.ravel(action).astype(np.int64)
         return np.abs(np.reshape(action, (-1, 1)) - self.grid).argmin(axis=1)

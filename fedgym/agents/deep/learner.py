@@ -24,7 +24,7 @@ MEAN_SPELL = 200  # steps by which exploring may run ahead of its share, or behi
 
 
 class Explorer:
-    """When an agent explores: for a share of its steps that falls with the widths that it finds.
+    """Decides when to explore. The share of exploring steps falls as the widths found shrink.
 
     It switches between episodes, or within one once it is far from that share. So a long episode
     may play well at first, and explore from where that led.
@@ -35,7 +35,7 @@ class Explorer:
 
     Attributes:
         owed: How many steps it is behind its share.
-        novelty: The largest width that a spell of exploring has found, on average of late.
+        novelty: A moving average of the largest width found in a spell of exploring.
     """
 
     saved = ("exploring", "owed", "patience", "novelty", "largest", "steps", "signs")
@@ -68,7 +68,7 @@ class DeepLearner(SiteLearner[P, Weights]):
     """Exploring, it plays argmax (w + U). Otherwise it plays argmax (Q + a little of w).
 
     Args:
-        caution: How many spreads of Q a width of 1 costs, for pessimism.
+        caution: For pessimism: values are Q − caution·std(Q)·width.
 
     Attributes:
         news: Σ width² since its last upload.
@@ -197,7 +197,7 @@ class WeightsLearner(DeepLearner[SiteUpdate]):
 
     Attributes:
         base: Its weights, less all that it has learnt since its last upload.
-        rewards: Those since then that it has trained on.
+        rewards: The rewards that it has trained on since its last upload.
     """
 
     saved = ("trainer", "base", "rewards")
@@ -230,7 +230,7 @@ class WeightsLearner(DeepLearner[SiteUpdate]):
         return SiteUpdate(change, units=units, n_samples=len(paid), rewards=rewards)
 
     def download(self, model: Weights) -> None:
-        """What it has learnt while it waited stays on top."""
+        """Take the server's weights, plus its own change since its last upload."""
         since, self.base, self.model = self.network.weights().flat - self.base, model.flat, model
         if model.version:  # all sites must then read their inputs in the same units
             self.trainer.sets_units = False

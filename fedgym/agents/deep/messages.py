@@ -31,7 +31,7 @@ class Trajectory(Record):
         return int(np.count_nonzero(self.kind))
 
     def __getitem__(self, rows: slice) -> Self:
-        """The last of them is only an observation, unless it ends its episode."""
+        """Some rows. The last one's step is cut off, unless it terminates its episode."""
         x, legal, levels, reward, kind = (getattr(self, name)[rows] for name in COLUMNS)
         kind = np.append(kind[:-1], kind[-1] * (kind[-1] == TERMINATES)).astype(kind.dtype)
         return type(self)(x, legal, levels, reward, kind)

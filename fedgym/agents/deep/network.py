@@ -1,9 +1,9 @@
 """One network for the value Q, the width w, and the value U of the widths to come.
 
-The width is that of random network distillation (Burda et al. 2019). A tower learns to guess some
-fixed random waves of the observation for the action played, and so is wrong where it has no data.
-The waves run from long to short, and each weighs by how well it is usually guessed. So no length
-scale is needed: a wave that noise makes impossible to guess counts for little.
+The width is that of random network distillation (Burda et al. 2019). A tower learns to predict
+fixed random Fourier features ("waves") of the observation for the action played, and so is wrong
+where it has no data. Their frequencies span a range, and each weighs by 1/(its usual error). So no
+length scale is needed: a frequency that noise makes unpredictable counts for little.
 """
 
 import copy
@@ -21,7 +21,7 @@ from fedgym.agents.deep.settings import SETTINGS
 from fedgym.agents.deep.weights import flat, set_flat
 from fedgym.core.types import Array
 
-LEAST_ERROR = 0.02  # that a wave is taken to have
+LEAST_ERROR = 0.02  # added to each wave's usual error, so that no weight is infinite
 
 
 class Scores(NamedTuple):
@@ -81,7 +81,7 @@ class Network(nn.Module):
 
     @property
     def spread(self) -> float:
-        """Of Q's targets. It stands in for the rewards' units."""
+        """The standard deviation of Q's targets, which sets the scale of bonuses."""
         return self.units[0].item()
 
     @torch.no_grad()
@@ -105,7 +105,7 @@ class Network(nn.Module):
         set_flat([self.units], weights.units)
 
     def copy(self) -> Self:
-        """The waves never change, and are shared."""
+        """A deep copy that shares the fixed frequencies."""
         return copy.deepcopy(self, {id(self.frequencies): self.frequencies})
 
 

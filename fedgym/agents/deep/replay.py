@@ -13,7 +13,7 @@ RECENT = 64  # rows
 
 
 def stored_type(space: spaces.Space) -> np.dtype:
-    """An image of bytes stays one."""
+    """uint8 for a Box of bytes or booleans, such as an image, and otherwise float32."""
     is_array = isinstance(space, spaces.Box | spaces.MultiBinary)
     is_bytes = is_array and space.dtype in (np.uint8, bool)
     return np.dtype(np.uint8 if is_bytes else np.float32)
@@ -55,7 +55,7 @@ class Recording:
 
 
 class Replay:
-    """The last `capacity` rows. Row number i lies at i modulo that, and all count from the first.
+    """A ring buffer of the last `capacity` rows. The i-th row ever added is at i % capacity.
 
     Attributes:
         columns: Those of a `Trajectory`, and each row's last error in Q as its `priority`.
@@ -103,7 +103,7 @@ class Replay:
     def blocks(
         self, rng: np.random.Generator, n: int, length: int, new: int
     ) -> tuple[Array, Array, Array]:
-        """The places [length + 1, n] of rows in a row, their kinds, and each block's weight.
+        """Sample n runs of consecutive rows: indices and kinds [length + 1, n], and weights [n].
 
         An eighth are of the newest rows. Half of the rest are drawn by priority, which their
         weights partly make up for (Schaul et al. 2016).
@@ -126,7 +126,7 @@ class Replay:
         self.top = max(float(errors.max()), 0.99 * self.top)
 
     def value_bounds(self, discount: float) -> tuple[float, float]:
-        """A return is a weighted mean of rewards that go on for ever, and of one at the end."""
+        """Bounds on Q: a return lies between the extremes of r/(1 − γ) and of a final reward."""
         returns = self.extremes / [[1 - discount], [1]]
         return returns.min(), returns.max()
 

@@ -56,10 +56,10 @@ class Trainer:
     """It trains `online`. `target` follows it quickly, and `average` slowly.
 
     Args:
-        caution: How many spreads of Q a width of 1 costs, for pessimism.
+        caution: For pessimism: backups use Q − caution·std(Q)·width.
 
     Attributes:
-        units: As its own data show them. The networks take them if it `sets_units`.
+        units: `Network.units` as measured on its own data. The networks use them if `sets_units`.
     """
 
     saved = ("replay", "rng", "networks", "adam", "units", "sets_units", "owed", "updates")
@@ -125,7 +125,7 @@ class Trainer:
     def _targets(
         self, places: Array, blocks: dict[str, Array], steps: Array
     ) -> tuple[Array, Array]:
-        """Those [2, n] of Q and U at the `steps` among the blocks' rows, and Q's errors."""
+        """The targets [2, n] of Q and U at the blocks' `steps`, and Q's absolute TD errors."""
         distinct, of_row = np.unique(places, return_inverse=True)
         x = self.replay.columns["x"][distinct]
         (q, u, w), (old_q, old_u, _) = (
@@ -140,7 +140,7 @@ class Trainer:
         return np.array([of_q[steps], of_u[steps]]), errors[steps]
 
     def _fit(self, rows: Array, targets: Array, weights: Array, updates: int, rate: float) -> Array:
-        """Errors count in units of their targets' spread, and so do the last layers' steps."""
+        """Gradient steps. The losses and the last layers' rates are scaled by the targets' std."""
         network = self.online
         spreads = np.where(self.units[:2] > 0, self.units[:2], 1).astype(float)
         for group, unit in zip(self.optimiser.param_groups, [*spreads, 1], strict=True):

@@ -49,7 +49,7 @@ class Block:
             self.steps[-1].append(legal | ~continues[:, None])
 
     def keep(self, quiet_below: float, most: int) -> int:
-        """Hand the learner its episodes up to the first that spends this much: how many."""
+        """Keep the episodes until Σ width² reaches `quiet_below`. Returns their number."""
         learner = self.learner
         self.spent[0] += learner.spent_at
         spent = self.spent.cumsum(axis=0)

@@ -62,16 +62,16 @@ class ReplayBuffer:
         return self.rows.by_step(self.features.n_steps)
 
     def design(self, units: Units) -> Design:
-        """Of all steps together."""
+        """The data as a regression reads them, all steps together."""
         assert self.rows
         return RowDesign(self.features, self.rows, units)
 
     def everything(self) -> list[Statistics]:
-        """From which it could be made again."""
+        """Uploads from which an equal buffer could be built."""
         return [self.rows] if self.features.rescales and self.rows else self._parts()
 
     def in_order_from(self) -> Array | float:
-        """For each head, after how many samples `rows` holds all the rest in order of arrival."""
+        """For each head, the sample count from which `rows` is complete and in order of arrival."""
         return np.inf if self.features.layout.n_states else 0
 
     def _keep(self, upload: Statistics) -> None:
@@ -150,7 +150,7 @@ class SufficientStatistics(ReplayBuffer):
         self.sums = self.sums + sums if self.sums else sums
 
     def _drop(self, n: int) -> None:
-        """The first n rows, which are in the sums."""
+        """Drop the first n rows, which are already in the sums."""
         assert self._rows and self.sums
         self.n_summed -= n
         self._rows = self._rows[np.arange(n, self._rows.n_rows)] if n < self._rows.n_rows else None

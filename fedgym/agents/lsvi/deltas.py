@@ -78,7 +78,7 @@ def patched(held: Model, delta: Delta, features: FeatureMap, first: Model) -> Mo
 
 
 def weighted_rows(features: FeatureMap, rows: Transitions, units: Units) -> tuple[Array, Array]:
-    """φ and r less the baseline, each times the root of the row's count."""
+    """√count·φ and √count·(r − baseline), for each row."""
     x, root = features.of_played(rows.played, rows.action, units), np.sqrt(rows.count)
     return x * root[:, None], rows.reward / root - units.baseline * root
 
@@ -102,7 +102,7 @@ def _step_between(
 
 
 def _factor(data: ReplayBuffer, units: Units, step: int, head: int, k: int) -> Array:
-    """Of a head's last k samples. It is 0 in the column of an MDP's rewards."""
+    """R of the QR factorisation of a head's last k rows [φ, r]. In an MDP, r is set to 0."""
     features, rows = data.features, data.rows
     assert rows
     of_head = rows.action % features.layout.heads == head

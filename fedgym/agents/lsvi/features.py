@@ -92,11 +92,11 @@ class FeatureMap:
         return self.functions.features(inputs if units.scaling is None else units.scaling(inputs))
 
     def of_states(self, states: Array, units: Units) -> Array:
-        """Those of every action: [n·A, D], or [n, D] where each action has a function."""
+        """The features of every action: [n·A, D], or [n, D] where each action has a function."""
         return self.of(self.layout.inputs(states), units)
 
     def of_played(self, played: Array, actions: Array, units: Units) -> Array:
-        """Those [n, D] to learn from. A wild row's are 0."""
+        """The features [n, D] of the pairs played. They are 0 for a row with an outlier input."""
         inputs = self.layout.inputs_of(played, actions)
         features = self.of(inputs, units)
         if units.tame is None:
@@ -176,7 +176,7 @@ class FeatureMap:
 
 
 def table_for_a_label(encoder: Encoder, functions: FunctionClass) -> FunctionClass:
-    """Where a state is one label, none is nearer than another, and so the kernel is a table."""
+    """`Tabular` in place of a kernel, if a state is one discrete label and so has no distances."""
     if not (isinstance(functions, Kernel) and functions.is_ours("features", "fit", "width")):
         return functions
     layout = layout_for(encoder, functions, bandit=False)

@@ -1,4 +1,4 @@
-"""A server's uploads by site, so that it can change its mind about which of them count."""
+"""A server's uploads by site, so that it can refit without outliers, a site or old data."""
 
 import copy
 import logging
@@ -32,8 +32,8 @@ class History:
         half_life: The samples after which data count for half.
 
     Attributes:
-        merged: Under no site, but for those of a site that is `aside` or has most of all samples.
-        held: The wild parts of uploads that are merged.
+        merged: Pooled over sites, except a site that is `aside` or has most of all samples.
+        held: The wild parts of merged uploads, kept in case later data confirm them.
         aside: The sites whose data do not count.
         revised: Whether the last upload changed what counts of the earlier ones.
     """
@@ -71,7 +71,7 @@ class History:
     def add(
         self, site: Site, upload: Statistics, units: Units, counts: bool = True
     ) -> Statistics | None:
-        """Keep an upload, and give its tame part."""
+        """Keep an upload, and return its part that is not wild."""
         before, n = self.bounds, upload.n_samples
         self._merge(units)
         self.uploads, self.samples = self.uploads + 1, self.samples + n
@@ -92,7 +92,7 @@ class History:
         return tame
 
     def admitted(self, without: Site | None = None) -> Iterator[tuple[Site | None, Statistics]]:
-        """All that counts, by site."""
+        """The data to fit, by site: without wild values, and without sites that are set aside."""
         bounds, barred = self.bounds, {*self.aside, without} - {None}
         yield from ((site, data) for _, site, data in self.merged if site not in barred)
         for _, site, data in self.held + self.recent:
@@ -116,14 +116,14 @@ class History:
                 yield site, wild
 
     def keep_only(self, since: dict[Site, int], others: bool) -> None:
-        """Of these sites, the uploads from these numbers on; and of the others all, or none."""
+        """Drop each listed site's uploads before its number, and unless `others` all the rest."""
         self.recent, self.merged, self.held = (
             [e for e in part if (e[0] >= since[e[1]] if e[1] in since else others)]
             for part in (self.recent, self.merged, self.held)
         )
 
     def starting_with(self, entries: list[tuple[Site | None, Statistics]]) -> Self:
-        """One that holds data which were learnt with no history, and takes them to be sound."""
+        """A copy that begins with the data of an older checkpoint, none of which count as wild."""
         other = copy.copy(self)
         other.recent, other.held, other.merged = [], [], [(0, *each) for each in entries]
         other.samples = other.faded = sum(data.n_samples for _, data in entries)
@@ -132,7 +132,7 @@ class History:
         return other
 
     def _merge(self, units: Units) -> None:
-        """When too much is kept one by one, half goes: first that of the sites with the most."""
+        """Past the memory limit, merge half of the recent uploads, the busiest sites' first."""
         if len(self.recent) % LEAST_UPLOADS:
             return
         load, loads = defaultdict[Site | None, float](float), list[tuple[float, int, float]]()

@@ -34,7 +34,7 @@ class Layout:
         return state_number(rows, self.sizes) if self.n_states else rows
 
     def played(self, states: Array, actions: Array) -> Array:
-        """What has to be kept of states once these actions are played there."""
+        """What is stored of these states once the actions are played: for arms, the played one."""
         return states
 
     def played_once(self, states: Array, action: int) -> Array:
@@ -56,7 +56,7 @@ class Layout:
 
     @property
     def measured(self) -> Array:
-        """Which entries of an input have units."""
+        """Which entries of an input are measurements, and not one-hot entries or the intercept."""
         return np.ones(self.dim, bool)
 
 

@@ -63,7 +63,7 @@ class Model(Record):
     q: tuple[QFunction, ...]  # one per step; one in all for a bandit or under a discount
     beta: float
     units: Units
-    version: int = 0  # how many uploads it rests on
+    version: int = 0  # the number of uploads that it was fitted to
     # From this version on, a width or a bandit's fit has changed only by new rows. It is above
     # `version` in a model that is no plain fit to the server's rows.
     since: int = 1

@@ -1,4 +1,4 @@
-"""Making the defaults blind to the units and the origin of inputs and rewards.
+"""Making the defaults invariant to the scale and the offset of inputs and rewards.
 
 inputs   are standardised; or, so that sums need never be made again, each feature's ridge
          follows its variance, which comes to the same. A wild row sets no units
@@ -30,7 +30,7 @@ PRIZE_SHARE, PRIZE_PLAYS = 0.01, 600  # a prize of 1 round in 100 has then most 
 
 
 class RewardScale(NamedTuple):
-    """Of rewards less the baseline.
+    """The scale of the rewards, once the baseline is subtracted.
 
     Attributes:
         low, high: What a step may pay, which bounds V. They include 0, since episodes end.
@@ -58,7 +58,7 @@ def first_units(features: FeatureMap) -> Units:
 
 
 def units_of(data: ReplayBuffer, last: Units, upload: Statistics | None) -> Units:
-    """Those for `data`, which have just gained `upload`: `last` itself, while it will do."""
+    """The units for `data`, which have just gained `upload`; `last` itself if they still fit."""
     features, n, units = data.features, data.rewards.n_samples, last
     before = max(n - upload.n_samples, 0) if upload else 0
     grown = has_grown(before, n)
@@ -100,7 +100,7 @@ def reward_scale(
 def default_beta(
     features: FeatureMap, rule: Exploration, seen: RewardStatistics, scale: RewardScale, models: int
 ) -> float:
-    """The class's, times the rewards' scale. A bandit's grows, so that no action is given up.
+    """The class's default β times the rewards' scale. A bandit's grows with the samples n.
 
     It grows as σ·√(2·log(n/n₀)). σ² is the variance of the rewards while some action has hardly
     been played, and then a quarter of it. Before n₀, a few samples for each parameter of each of
@@ -127,7 +127,7 @@ def default_beta(
 
 
 def _may_hide_a_prize(features: FeatureMap, seen: RewardStatistics) -> bool:
-    """Whether an action that has only ever paid 0 is behind its small share of the rounds."""
+    """Whether an action that has only paid 0 was played too seldom to rule out a rare reward."""
     if features.layout.heads == 1 and features.functions.inputs != "pairs":
         return False
     unpaid = seen.plays[(seen.pays == 0) & (seen.plays > 0)]
@@ -155,7 +155,7 @@ def _rescaled(data: ReplayBuffer, units: Units) -> Units:
 
 
 def _screened(data: ReplayBuffer, last: Units) -> Units:
-    """As if the D features had each been scaled to a variance of 1/D."""
+    """Outlier bounds, and a ridge for each of the D features as if its variance were 1/D."""
     features = data.features
     inputs = _inputs(data)[0] if data.rows else np.empty((0, features.layout.dim))
     inputs = inputs[-2 * RECENT :] if features.sums_up else inputs

@@ -226,7 +226,7 @@ class PersonalServer(WatchfulServer):
     def _plan_for(
         self, site: Site | None, model: Model, scale: RewardScale, last: Model
     ) -> tuple[QFunction, ...]:
-        """Every site's rows are backed up with this one's values."""
+        """One site's Q-functions. The targets of all sites' rows use this site's own V."""
         rest = self._no_data(model.units)
         steps = (
             (designs.regression(site, self.precision, rest), backup)
@@ -256,7 +256,7 @@ class PersonalServer(WatchfulServer):
             yield by_site, self._backup(rows, step, model, scale)
 
     def _empirical_bayes(self, model: Model, scale: RewardScale) -> float:
-        """From the last λ, step by step while the misfit falls. Targets are the last model's."""
+        """The λ of greatest marginal likelihood, by hill climbing from the last one."""
         steps: list[tuple[SiteDesigns, Reals]] = []
         for designs, backup in self._site_steps(model, scale):
             future: Reals = 0.0

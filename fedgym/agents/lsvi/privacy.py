@@ -57,7 +57,7 @@ class Mechanism(Unsent, ABC):
 
     @abstractmethod
     def release(self, rows: Transitions) -> tuple[Sums | None, Array]:
-        """Sums that may leave, and which rows they are of."""
+        """The sums that may leave, and a mask of the rows that they cover."""
 
     @property
     def n_samples(self) -> int:

@@ -24,7 +24,7 @@ def has_few_states(features: FeatureMap) -> bool:
 
 
 class QScores(Scores):
-    """Those of the model's Q at this step, or of a `q` that is to replace it."""
+    """The values and widths of the model's Q at this step, or of `q` if that is given."""
 
     _features: Array | None = None
     _widths: Array | None = None

@@ -1,4 +1,4 @@
-"""Telling a wild reward or input from a rare, real one: it is held until another like it comes."""
+"""Screening "wild" rewards and inputs: an outlier is held back until a similar one comes."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ Peaks = tuple[tuple[float, Site | None], ...]  # the largest values, and their s
 
 
 class Bounds(NamedTuple):
-    """Of the tame rewards, and of the entries of tame inputs."""
+    """A row is tame if low ≤ reward ≤ high and max |input| ≤ size. Otherwise it is wild."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -46,7 +46,7 @@ UNBOUNDED = Bounds()
 @stored_as("Screen")
 @dataclass(frozen=True, eq=False)
 class Screen(Record):
-    """The peaks of r, of −r and of the inputs' sizes. What a task states is a peak of no site."""
+    """The largest values seen of r, −r and max |input|. The task's own bounds have site None."""
 
     highs: Peaks
     lows: Peaks
@@ -55,13 +55,13 @@ class Screen(Record):
 
     @classmethod
     def of(cls, task: Task, known: tuple[float, ...] = ()) -> "Screen":
-        """`known` are rewards that are real."""
+        """An empty screen, which takes the task's bounds and the `known` rewards as genuine."""
         ends = sorted({*(task.reward_limits or task.reward_range or ()), *known})
         highs, lows = (tuple((sign * end, None) for end in ends[::-sign]) for sign in (1, -1))
         return cls(highs, lows, ((task.input_norm, None),) if task.input_norm else ())
 
     def seeing(self, site: Site | None, data: Statistics) -> "Screen":
-        """Rewards that a site has summed it has also screened, so they count twice."""
+        """With these data too. A sum's extremes count twice, since its site has screened them."""
         if isinstance(data, Sums):
             paid, sizes = data.reward_range.repeat(2), []
         else:
@@ -76,11 +76,11 @@ class Screen(Record):
         )
 
     def bounds(self, by_site: bool = False, strict: bool = False) -> Bounds:
-        """Those of the data so far. Among few values, the largest may be farther out.
+        """The bounds for the data so far. They are wider while there are few samples.
 
         Args:
-            by_site: Only another site can bear a reward out.
-            strict: Allow nothing for few values, and doubt the one reward that differs.
+            by_site: A far reward must be confirmed by another site.
+            strict: Do not widen for few samples, and reject one reward among otherwise equal ones.
         """
         reach = REACH + (0 if strict else 60 / max(self.n_samples, 1))
         highs, lows = (_first_of_each(p) if by_site else p for p in (self.highs, self.lows))
@@ -103,7 +103,7 @@ def may_be_summed(task: Task, rows: Transitions, few_too: bool) -> Array:
 
 
 def _bound(peaks: Peaks, opposite: Peaks, reach: float, strict: bool) -> float:
-    """Peaks are peeled off while they are far from the next. If none is, there is no bound."""
+    """Drop the top value while its gap to the next exceeds reach × span, and bound the rest."""
     bound = math.inf
     for (peak, site), (rest, _) in itertools.pairwise(peaks):
         # The far end may be wild too, so the span is taken to the value beside it if there is one.
@@ -129,5 +129,5 @@ def _first_of_each(peaks: Peaks) -> Peaks:
 
 
 def _sizes(rows: Transitions) -> Array:
-    """A state's number has no size."""
+    """max |input| of each row, or 0 where states are numbered."""
     return np.abs(rows.played).max(axis=1) if rows.played.ndim > 1 else np.zeros(rows.n_rows)

@@ -42,7 +42,7 @@ class LSVIServer(SiteServer[Statistics, Model]):
 
     Attributes:
         latest: The model of all the data.
-        history: Where wild values are held back or data fade, and so `data` may be made again.
+        history: The uploads by site, where `data` may have to be rebuilt without some of them.
         log: All uploads, where fits cannot be stored and a checkpoint must make them again.
     """
 
@@ -132,7 +132,7 @@ class LSVIServer(SiteServer[Statistics, Model]):
         return [(None, part) for part in self.data.everything()]
 
     def _plan_after(self, upload: Statistics | None) -> None:
-        """With no upload, any of the data may have changed."""
+        """Fit the next model. With no upload, any of the data may have changed."""
         model, scale = self._next(upload)
         self.latest = replace(model, q=self._plan(model, scale, upload))
 
@@ -216,13 +216,13 @@ class LSVIServer(SiteServer[Statistics, Model]):
         return None
 
     def _sweeps(self, upload: Statistics | None) -> int:
-        sweeps = self.features.functions.sweeps  # a class with few has dear ones
+        sweeps = self.features.functions.sweeps  # few, for a class whose fits are slow
         if isinstance(upload, Transitions) and upload.ends_log:
             return max(sweeps, round(min(sweeps / 5, 5) * self.features.domain.horizon))
         return sweeps
 
     def _before_any_data(self, units: Units) -> Model:
-        """Line 3: the largest value there can be, and the width of no data."""
+        """Line 3: an optimistic Q at the largest possible value, and the width of no data."""
         domain, scale = self.features.domain, self._scale(units)
         blank = self._no_data(units)
         hopes = (Constant(scale.high * domain.steps_to_come(h)) for h in range(domain.n_steps))

@@ -44,11 +44,11 @@ def batch_size(features: FeatureMap, min_batch: int | None) -> int:
 
 
 class Batches(Mechanism):
-    """Sums over at least k rows for each head, less what would single one of them out.
+    """Sums over at least k rows for each head, without anything that would reveal one row.
 
     Attributes:
         kept: The latest rows that left without their rare features.
-        tried: For each head, how many rows last made no batch. Trying again would be dear.
+        tried: For each head, the number of rows when it last failed to make a batch.
     """
 
     saved = ("kept", "tried")
@@ -92,7 +92,7 @@ class Batches(Mechanism):
     def _batch(
         self, rows: Transitions, inputs: Array, places: Array, strip: bool
     ) -> tuple[Array, Array, Array] | None:
-        """The places of those that may leave, their inputs as they leave, and their features.
+        """The indices of the rows that may leave, their inputs as sent, and their features.
 
         A row with a rare feature waits for others that have it, which biases no fit. Where most
         rows have one, as in text, they are `strip`ped of it instead.
@@ -123,7 +123,7 @@ class Batches(Mechanism):
         return None
 
     def _range_of(self, rows: Transitions) -> Array:
-        """The stated one, or else theirs on a coarse grid, since each end is one row's."""
+        """The stated range of rewards, or the rows' own rounded outwards, to hide the extremes."""
         paid, (low, high) = rows.paid, public_rewards(self.features)
         if low <= paid.min() and paid.max() <= high and low < high:
             return np.array([low, high])
@@ -132,10 +132,10 @@ class Batches(Mechanism):
 
 
 def _without_rare(columns: Array, groups: Array, people: Array, least: int = CROWD) -> Array:
-    """In a column in which under `least` people differ from the rest, none does.
+    """Set a column to its median, if fewer than `least` people have another value in it.
 
     Args:
-        groups: That of each row. `people` says how many each group stands for.
+        groups: Each row's group. `people` says how many people each group stands for.
     """
     usual = np.partition(columns, len(columns) // 2, axis=0)[len(columns) // 2]
     order = np.argsort(groups)
@@ -144,7 +144,7 @@ def _without_rare(columns: Array, groups: Array, people: Array, least: int = CRO
 
 
 def _leverages(x: Array, groups: Array | None = None) -> Array:
-    """How nearly some mix of the columns is 1 in a row, or a group of rows, and 0 in all others."""
+    """xᵀ(XᵀX)⁻¹x of each row or group. Near 1, some mix of the columns singles it out."""
     x = np.column_stack([x[:, x.any(axis=0)], np.ones(len(x))])
     x /= np.linalg.norm(x, axis=0)
     width = Ellipsoid.of(x.T @ x, 1e-5)
@@ -155,7 +155,7 @@ def _leverages(x: Array, groups: Array | None = None) -> Array:
 
 
 class OwnServer(LSVIServer):
-    """A site's own, whose prior is the site's last download."""
+    """A site's local server. It fits the unsent rows, with the last download as its prior."""
 
     prior: Model | None = None
 

@@ -36,7 +36,7 @@ class Residuals(NamedTuple):
 
     @property
     def error(self) -> Array:
-        """The mean squared one."""
+        """The mean squared residual."""
         return self.squares / np.maximum(self.n, 1) + 1e-300
 
     @property
@@ -46,7 +46,7 @@ class Residuals(NamedTuple):
         return np.array([self.total, self.cross]) / scales
 
     def beyond(self, usual: Array) -> Array:
-        """By how much its biases pass those [2, ...] that are usual, away from 0."""
+        """The largest excess of its biases over the `usual` ones [2, ...], away from 0."""
         own = self.biases
         return (np.abs(own) - np.maximum(np.sign(own) * usual, 0)).max(axis=0)
 
@@ -84,7 +84,7 @@ def cusum(start: Array, errors: Array, mean: float, deviation: float) -> Array:
 
 
 def _sums(features: FeatureMap, model: Model, mean: float, data: Statistics) -> Array:
-    """From Σ 1, Σ r, Σ r², Σ f, Σ f² and Σ f·r, where f is the fit."""
+    """The five sums of `Residuals`, from Σ 1, Σ r, Σ r², Σ f, Σ f² and Σ f·r of the fit f."""
     fits, baseline = model.q[0].fits, model.units.baseline
     if isinstance(data, Sums):
         assert data.totals is not None and data.powers is not None

@@ -61,16 +61,16 @@ class Unsent:
         return data
 
     def take_back(self, refused: Statistics) -> None:
-        """With more data beside it, it may not be refused."""
+        """Put a refused upload back, to be sent again together with later data."""
         self.parts.insert(0, refused)
         self.n_sent -= refused.n_samples
 
     def erase(self, since: float, until: float) -> None:
-        """An upload leaves behind only what may be wild, and that has no times."""
+        """Drop all parts. After an upload they are only suspected outliers, which have no times."""
         self.parts = []
 
     def _smallest(self, parts: list[Statistics]) -> list[Statistics]:
-        """One part. Beside sums, rows that may be wild are a second, which waits."""
+        """Merge into one part: rows, counts or sums. Beside sums, suspected outliers stay rows."""
         features, layout = self.features, self.features.layout
         sums = [part for part in parts if isinstance(part, Sums)]
         if len(sums) == len(parts):

@@ -1,4 +1,4 @@
-"""What a server of least-squares value iteration may take from a network."""
+"""Validating and splitting the uploads of least-squares value iteration."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -41,7 +41,7 @@ class WatchfulServer(LSVIServer):
         series: For each site's latest stretches, the first upload's number and the `Residuals`.
         onsets: The sites whose residuals have grown: how clearly, and since which upload.
         stale: Sites whose next upload may have begun before the last change.
-        audits: For each site, the count of its samples before which it is not audited again.
+        audits: For each site, the sample count at which it may next be tested against the rest.
         changes: The team's sample count at each change that it noticed.
     """
 
@@ -167,7 +167,7 @@ class WatchfulServer(LSVIServer):
         self.learn_again(list(self.history.admitted()))
 
     def _is_wild(self, site: Site) -> bool:
-        """If the others' model predicts its far rewards, they are real, and count from now on."""
+        """Whether it sends many outliers. Those that the model predicts are accepted instead."""
         history = self.history
         wild = [data for its, data in history.wild_parts() if its == site]
         if sum(map(_far_rewards, wild)) < MOST_WILD:
@@ -180,7 +180,7 @@ class WatchfulServer(LSVIServer):
         return False
 
     def _audit_the_first(self) -> None:
-        """They may have sent all that they have, such as a log, before any could judge them."""
+        """Test the first sites, which may have sent all their data before others had joined."""
         history = self.history
         for site in list(history.sent)[:LEAST_SITES]:
             is_due = history.sent[site] >= RECENT and not history.aside
@@ -208,7 +208,7 @@ class WatchfulServer(LSVIServer):
         return True
 
     def _fails_audit(self, site: Site, since: int, jury: list[Residuals] | None) -> bool:
-        """The others' model must miss its rewards, and not just for want of its inputs.
+        """Whether a model fitted without this site misses its rewards, and its data do harm.
 
         With no `jury`, what is usual is how that model fits the others' own data.
         """
@@ -274,19 +274,19 @@ class WatchfulServer(LSVIServer):
 
 
 def _far_rewards(wild: Statistics) -> float:
-    """Sums are held back whole for a few of their rewards: at least so many."""
+    """How many of its rewards are outliers. For sums, a lower bound: Σ r² / max r²."""
     if isinstance(wild, Sums) and wild.powers is not None:
         return wild.powers[1] / (np.abs(wild.reward_range).max() ** 2 or 1)
     return wild.n_samples
 
 
 def _corrects_much(data: Statistics, mean: float) -> bool:
-    """Late rewards that come in a heap are no news of the world."""
+    """Whether it is swollen by late rewards of earlier rows, which would look like drift."""
     return bool(data.corrects) and (data.summary().mean_reward or math.inf) > 1.25 * mean
 
 
 def _enough(entries: list[Entry]) -> list[Entry]:
-    """The first few, which have `RECENT` samples."""
+    """The shortest prefix that has `RECENT` samples."""
     return entries[: np.cumsum([data.n_samples for *_, data in entries]).searchsorted(RECENT) + 1]
 
 

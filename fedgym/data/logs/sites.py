@@ -16,7 +16,7 @@ Name = str | float
 
 
 def new_sites(sites: Array | None, names: Sequence[Name], n_agents: int) -> list[Name]:
-    """Those that no agent stands for yet, in sorted order."""
+    """The sites that no agent stands for yet, in sorted order."""
     if sites is None or n_agents == 1:
         return []
     unknown = sites[_agents(sites, names, n_agents) < 0]
@@ -81,7 +81,7 @@ def _agents(sites: Array, names: Sequence[Name], n_agents: int) -> Array:
 
 
 def _are_agents(sites: Array, names: Sequence[Name], n_agents: int) -> bool:
-    """Once a number is a site's name, no number is taken for an agent's."""
+    """Whether `sites` are agents' numbers. They never are once a number is a site's name."""
     all_words = all(isinstance(category_of(name), str) for name in names)
     return all_words and bool((_places(sites, range(n_agents)) >= 0).all())
 

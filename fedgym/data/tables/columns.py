@@ -31,9 +31,9 @@ class Numbers:
 
     Attributes:
         count: The cells that were filled.
-        limit: Scores are clipped to this size, which only a wild value of the table passes.
-        style: What settles a doubtful spelling: the table's decimal mark. It is "mixed" if merged
-            tables differ in it, and then settles nothing.
+        limit: Scores are clipped to ±limit, which only the table's outliers exceed.
+        style: The table's decimal mark, by which a cell such as 1,234 is read. It is "mixed" if
+            merged tables differ in it, and such a cell is then an error.
     """
 
     name: str
@@ -84,12 +84,12 @@ class Numbers:
             features[:, 0] = np.where(np.isfinite(scores), scores.clip(-self.limit, self.limit), 0)
 
     def misses(self, cells: Sequence[object]) -> bool:
-        """Whether any is a number that will be clipped."""
+        """Whether any cell is a number that will be clipped."""
         reach = self.limit * self.sd * (1 + 1e-9)
         return any(0 < reach < abs(c - self.mean) for c in cells if isinstance(c, int | float))
 
     def cells(self, features: Array) -> Array:
-        """What `write` was given, with the mean for an empty cell and the limit for a wild one."""
+        """The inverse of `write`. An empty cell comes back as the mean, an outlier clipped."""
         numbers = self.mean + self.sd * features[:, 0].astype(float)
         blur = 2**-22 * self.sd * self.limit  # of a score in single precision
         return numbers.round(-math.ceil(math.log10(blur))) + 0.0 if blur else numbers
@@ -174,7 +174,7 @@ class Categories:
         return len(self.values)
 
     def by_number(self) -> Self:
-        """With "site 2" before "site 10"."""
+        """The same values in natural order: "site 2" before "site 10"."""
 
         def padded(value: str | float) -> str | float:
             if not isinstance(value, str):
@@ -190,7 +190,7 @@ class Categories:
         return np.array([place(spelt(cell)) for cell in cells.tolist()], np.int64)
 
     def misses(self, cells: Sequence[object]) -> bool:
-        """Whether any is filled, and none of its values."""
+        """Whether any cell has a value that is not one of these categories."""
         return any(text and self._key(text) not in self._places for text in map(spelt, cells))
 
     def places_of(self, other: "Categories") -> Array:
@@ -203,7 +203,7 @@ class Categories:
         features[known, codes[known]] = 1
 
     def cells(self, features: Array) -> Array:
-        """What `write` was given, with None for an empty cell or an unseen value."""
+        """The inverse of `write`, with None for an empty cell or an unseen value."""
         codes = np.column_stack([features, np.full(len(features), 0.5)]).argmax(axis=1)
         return np.array([*self.values, None], object)[codes]
 
@@ -225,13 +225,13 @@ KINDS: dict[str, type[Column]] = {
 
 
 def category_of(cell: object) -> str | float:
-    """What two cells have in common if they can be one value: "01" and 1, or "Oslo" and "oslo"."""
+    """A key that is equal for two spellings of one value: "01" and 1, or "Oslo" and "oslo"."""
     numbers = _exact_numbers([text := spelt(cell)])
     return fold(text) if numbers is None else numbers.item()
 
 
 def _exact_numbers(texts: Sequence[str]) -> Array | None:
-    """None if one is a word, or an id so long that a float would blur it."""
+    """The texts as numbers; None if one is a word, or an id too long for a float."""
     numbers = pd.to_numeric(texts, errors="coerce")
     return numbers if numbers.dtype.kind == "i" or (abs(numbers) < 2**53).all() else None
 

@@ -21,7 +21,7 @@ def declared(role: str, kinds: Unchecked) -> tuple[Column, ...]:
 
 
 def listed(name: str, values: Unchecked) -> Categories:
-    """In the order given."""
+    """A column of these categories, in the order given."""
     kinds = {isinstance(each, str) for each in values} if isinstance(values, list | tuple) else ()
     is_uniform = len(kinds) == 1
     if not (is_uniform and all(isinstance(v, str | int | float) and v != "" for v in values)):
@@ -39,7 +39,7 @@ def _column(name: str, kind: Unchecked) -> Column:
             return listed(name, kind)
         case [_, _]:
             low, high = checks.interval(f"the range of {name!r}", kind)
-            if low < high:  # the units of a uniform spread over it, which it is clipped to
+            if low < high:  # standardised as if uniform over the range, and clipped to it
                 mean, sd = (low + high) / 2, (high - low) / math.sqrt(12)
                 return Numbers(name, 1, mean, sd, math.sqrt(3))
     raise ValueError(

@@ -12,7 +12,7 @@ from fedgym.data.tables.schema import Schema
 
 
 def grown(old: Schema, new: Schema) -> Schema | None:
-    """`new` in the units of `old`, so old rows keep their features. None unless it only adds."""
+    """`new` with the means and deviations of `old`; None unless it only adds to `old`."""
     columns, items = _grown(old.columns, new.columns), _grown(old.items or (), new.items or ())
     if (old.items is None) != (new.items is None) or not _grown((old.label,), (new.label,)):
         return None

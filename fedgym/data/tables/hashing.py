@@ -1,6 +1,6 @@
 """Columns whose values need no list: each is hashed to a few of a fixed number of features.
 
-One value has several features, so two that meet in one are still told apart by the others.
+A value sets several features, so two values that collide in one still differ in the others.
 """
 
 import functools
@@ -92,7 +92,7 @@ def key_of(*parts: str) -> int:
 
 
 def buckets(keys: Array, width: int, hashes: int) -> tuple[Array, Array]:
-    """For each key its places [n, hashes] among the features, and values there of length 1."""
+    """For each key, its feature indices [n, hashes] and their values ±1/√hashes."""
     mixed = keys[:, None] * MIXERS[:hashes]
     mixed = (mixed ^ (mixed >> 29)) * MIXERS[-1] >> 32
     share = width // hashes  # each hash has features of its own, so a key never cancels itself

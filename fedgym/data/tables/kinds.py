@@ -43,7 +43,7 @@ def kind_of(cells: pd.Series) -> type[Column]:
 
 
 def is_prose(cells: pd.Series) -> bool:
-    """Whether cells that mostly differ are made of words that recur, as no ids or names are."""
+    """Whether the cells are sentences: their words recur, as those of ids or names do not."""
     words = [set(WORD.findall(str(cell).casefold())) for cell in cells.dropna().iloc[:GLANCE]]
     counts = Counter(word for own in words for word in own if word.isalpha())
     recurring = sum(n for n in counts.values() if n >= 5)

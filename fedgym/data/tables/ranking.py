@@ -78,7 +78,7 @@ class Request(NamedTuple):
 
 
 def plain(cell: object) -> object:
-    """As JSON can hold it."""
+    """A cell as a value that JSON can hold."""
     cell = cell.item() if isinstance(cell, np.number | np.bool_) else cell
     if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 2**63):
         return cell
@@ -109,9 +109,9 @@ def arms(
 
 
 def tag(x: Array, requests: Array | int) -> None:
-    """Note in the last feature which rows are of one request, since they are one person's.
+    """Write a request number into the last feature, so that one person's rows can be grouped.
 
-    It is too small to be learnt from, and does not leave in a sum.
+    It is scaled by 2⁻⁶⁰, too small to affect a fit, and is set to 0 before rows are summed.
     """
     x[:, -1] = 2.0**-60 * (1 + (secrets.randbelow(2**23) + requests) % 2**23)
 

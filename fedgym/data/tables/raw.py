@@ -13,7 +13,7 @@ Rows: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, object] | list[Mapping
 
 
 def is_raw(given: object) -> TypeGuard[Rows]:
-    """Else it is encoded already."""
+    """Whether it is a dict, a list of dicts or a pandas object, and not yet features."""
     listed = isinstance(given, list) and given and isinstance(given[0], Mapping)
     return bool(listed) or isinstance(given, Mapping | pd.DataFrame | pd.Series)
 

@@ -78,7 +78,7 @@ def is_blank(column: pd.Series) -> pd.Series:
 
 
 def fold(text: object) -> str:
-    """What stays the same however a word is typed."""
+    """The text normalised for matching: case, spacing and a final full stop do not count."""
     words = " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
     return words.removesuffix(".") or words
 
@@ -114,7 +114,7 @@ def _read_file(
 
 
 def _check_header(path: PathLike, table: pd.DataFrame, label: Hashable, expected: set[str]) -> None:
-    """Numbers are names only if they are in order, as pixels and years are."""
+    """Raise if the first row looks like data. Sorted numbers, such as years, may be names."""
     names, top = [fold(name) for name in table.columns], table.head(TOP_ROWS).to_numpy().T
     numbers = [float(n.replace(",", ".")) for n in names if re.fullmatch(r"[-+]?\d*[.,]?\d+", n)]
     if expected & set(names) and len(set(names)) == len(names):
@@ -199,7 +199,7 @@ def _has_row_names(names: Sequence[str], rows: Sequence[Sequence[str]], separato
 
 
 def _find_header(lines: Sequence[str], expected: set[str]) -> tuple[int, str]:
-    """Its line and its separator. Spaces are one only if nothing else shows the columns."""
+    """The header's line and separator. A space is tried only if no other separator is seen."""
 
     def rank(place: tuple[int, str]) -> tuple[bool, bool, tuple[int, int]]:
         row, separator = place

@@ -37,8 +37,8 @@ MIN_ROWS = 10  # that a named category, or the summary of a column, must stand f
 class Schema:
     """A table's columns, with their kinds, units and categories, and the names of the actions.
 
-    It names no category, and sums up no column, of under 10 rows. It stands in for an env, and an
-    agent that is built on it takes raw rows.
+    It leaves out any category or column statistic that rests on under 10 rows. It can stand in
+    for an env, and an agent that is built on it takes raw rows.
 
     Attributes:
         columns: A summary of each column that is a feature.
@@ -47,7 +47,7 @@ class Schema:
         reward_limits: The least and the greatest reward that an agent accepts.
         items: The columns of a ranking's candidates, which take the place of actions.
         added: Columns that a served team's schema has gained, and that a row may lack.
-        input_norm: That of the schema which it has grown from.
+        input_norm: Kept from the schema that this one grew from, so that old features stay valid.
     """
 
     columns: tuple[Column, ...]
@@ -236,7 +236,7 @@ class Schema:
 
     @property
     def names(self) -> list[str]:
-        """Those of the columns that a row must have."""
+        """The names of the columns that a row must have."""
         return [column.name for column in self.columns]
 
     @property
@@ -338,7 +338,7 @@ class Schema:
 
 
 class SmallTableSchema(Schema):
-    """That of a table with no column or category of 10 rows: usable here, but never stored."""
+    """The schema of a table too small to hide its rows. It can be used, but not stored."""
 
     why_not_stored = (
         "this schema would give away single rows, since its table has no column or category "
@@ -366,7 +366,7 @@ def groups_of(cells: pd.Series, role: str, limit: int, as_written: bool) -> Cate
 
 
 def _summary(cells: pd.Series, as_written: bool, min_rows: int) -> Column | None:
-    """None for an id."""
+    """A column's summary, or None if it looks like an id."""
     name = str(cells.name)
     if as_written or not issubclass(kind := kind_of(cells), Numbers):
         if as_written or not is_id(cells):
@@ -388,7 +388,7 @@ def _text(cells: pd.Series) -> Text:
 
 
 def _merged(name: str, schemas: Sequence[Schema]) -> Column:
-    """A site where the column is empty cannot know its kind."""
+    """One column, merged over the sites. Those where it is empty have no say in its kind."""
     parts = [c for each in schemas for c in each.columns if fold(c.name) == fold(name)]
     if len(parts) != len(schemas):
         text = f"column {name!r} is not in every table, just once: add it, if only empty"

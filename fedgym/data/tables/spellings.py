@@ -93,7 +93,7 @@ class Spelling(NamedTuple):
         return None
 
     def checked(self, name: str, cells: Cells, style: str | None) -> Array:
-        """As `read`, but a cell that is unreadable, or that its column belies, is an error."""
+        """As `read`, but it raises on a cell that is unreadable, or at odds with the others."""
         plain = self._plain(cells, style)
         if plain is not None and not (
             _has_text(cells) and all(GROUPED.fullmatch(str(c).strip()) for c in cells[plain > 0])
@@ -194,7 +194,7 @@ def _texts(cells: Cells) -> Counter[str]:
 
 
 def _thousands_points(texts: Collection[str]) -> str:
-    """Whatever wrote the decimal 1.200 would have written 950.000, and not 950."""
+    """Why a point may mark thousands: with three decimals, 950 would have been 950.000."""
     padded = [text for text in texts if "." in text and text.endswith("0")]
     whole = [text for text in texts if "." not in text and text != "0"]
     if padded and whole and all(map(GROUPED.fullmatch, texts)):
