@@ -46,8 +46,8 @@ def add_commands(commands: Commands) -> None:
     own.add_argument("--data", metavar="FILE", help="CSV, TSV, Parquet or Excel")
     add_column_options(own.add_argument)
     add_file_options(own.add_argument)
-    own.add_argument("--schema", metavar="FILE", help="read it by this, and not by its own")
-    own.add_argument("--save", type=Path, metavar="MODEL", help="the first agent, once trained")
+    own.add_argument("--schema", metavar="FILE", help="a saved schema to encode the table with")
+    own.add_argument("--save", type=Path, metavar="MODEL", help="where to save the first agent")
     parser.set_defaults(handler=run_comparison)
 
     from_file = commands.add_parser("run", help="run the grid that a TOML file describes")

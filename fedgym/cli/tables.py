@@ -18,7 +18,7 @@ def add_commands(commands: Commands) -> None:
     add("files", type=Path, nargs="+", metavar="FILE", help="tables, or schemas (.json)")
     add_column_options(add)
     add_file_options(add)
-    add("--reward-limits", type=float, nargs=2, metavar=("LOW", "HIGH"), help="on one reward")
+    add("--reward-limits", type=float, nargs=2, metavar=("LOW", "HIGH"), help="bounds on a reward")
     add("--out", type=Path, metavar="FILE", help="by default it is printed")
     schema.set_defaults(handler=make_schema)
 

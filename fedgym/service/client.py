@@ -51,13 +51,13 @@ def connect(
             was used before, the agent also starts while the server is away. Processes may share it.
         index: The member of a team with this `seed` whose random stream it uses.
         ca_file: The certificate to trust, for a server whose own is not publicly signed.
-        tls_proxy: A proxy or a tunnel encrypts the way, so allow http:// beyond this machine.
+        tls_proxy: Allow http:// to another machine, since a proxy or a tunnel encrypts it.
         background: Let `observe` and `reward` return without waiting for an exchange.
         refresh: Download the model whenever this many seconds have passed with no exchange.
             With None, an idle site does not hear of a rollback.
         expire_after: The seconds for which a decision waits for its reward, and an upload is
             kept in case the server loses it; by default a week.
-        default_reward: What a decision has paid if it expires with no reward. With no
+        default_reward: The reward of a decision that expires unanswered. With no
             `expire_after`, a site that has only reported clicks, or whose default is 0, counts a
             decision as 0 once it has waited longer than nearly all answered ones.
         keep: The seconds for which a decision stays in `log`, if that is longer than it waits.

@@ -14,8 +14,7 @@ RECENT = 64  # rows
 
 def stored_type(space: spaces.Space) -> np.dtype:
     """uint8 for a Box of bytes or booleans, such as an image, and otherwise float32."""
-    is_array = isinstance(space, spaces.Box | spaces.MultiBinary)
-    is_bytes = is_array and space.dtype in (np.uint8, bool)
+    is_bytes = isinstance(space, spaces.Box) and space.dtype in (np.uint8, bool)
     return np.dtype(np.uint8 if is_bytes else np.float32)
 
 

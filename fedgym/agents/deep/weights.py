@@ -25,7 +25,7 @@ def flat(parameters: Iterable[torch.Tensor]) -> Array:
 
 def set_flat(parameters: list[torch.Tensor], weights: Array) -> None:
     if len(weights) != sum(sizes := [each.numel() for each in parameters]):
-        raise ValueError("these weights are of another network: pass the encoder that they are of")
+        raise ValueError("these weights are of another network: pass the encoder that trained them")
     parts = torch.tensor(weights).split(sizes)
     for each, part in zip(parameters, parts, strict=True):
         each.data.copy_(part.reshape(each.shape))
