@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from fedgym.data.tables.schema import Schema
 
 
+ADDED_BY_MAKE = gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit
+
+
 @stored_as("Task")
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -159,10 +162,8 @@ def moving_units(env: object) -> str | None:
 
 
 def time_limit(env: gym.Env) -> int | None:
-    limits = (
-        w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)
-    )
-    return min(limits, default=None)
+    limits = (each for each in wrappers_of(env) if isinstance(each, gym.wrappers.TimeLimit))
+    return min((each._max_episode_steps for each in limits), default=None)
 
 
 def longest_episode(env: gym.Env) -> float:

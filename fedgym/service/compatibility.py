@@ -1,4 +1,4 @@
-"""A state folder belongs to one team, and a site's folder to one server and its promises."""
+"""Checking that a state folder fits the team.toml, or the server, that it is used with."""
 
 import dataclasses
 import uuid
@@ -10,7 +10,14 @@ from fedgym.federation.privacy import Promise
 from fedgym.service import wire
 from fedgym.service.config import Config
 from fedgym.service.database import Database
-from fedgym.service.description import Description, build, describe, task_of
+from fedgym.service.description import (
+    Description,
+    build,
+    columns_of,
+    describe,
+    task_of,
+    with_schema_of,
+)
 from fedgym.service.journal import Journal
 
 # Stored data and models rest on these, so a restart cannot change them, or their defaults.
@@ -32,10 +39,9 @@ def team_in(database: Database, config: Config) -> tuple[ServedTeam, str]:
         from fedgym.data.tables import growth  # which loads pandas
 
         grown = growth.grown(old, config.task.schema)
-    if old and grown:  # which is checked as if it had not, and then taken up
-        config = config._replace(
-            task=dataclasses.replace(old.task, reward_limits=config.task.reward_limits)
-        )
+    if old and grown:  # compare the rest under the old schema; `_grown` takes up the new one
+        as_before = dataclasses.replace(old.task, reward_limits=config.task.reward_limits)
+        config = config._replace(task=as_before)
     if difference := _difference(first, config):
         raise ValueError(
             f"{database.folder} belongs to a different task: {difference}. Restore the file, or "
@@ -46,7 +52,7 @@ def team_in(database: Database, config: Config) -> tuple[ServedTeam, str]:
     config = config._replace(arguments=config.arguments | kept)
     # Defaults stay those that it began with, unless the file has changed what they rest on.
     if config.build().call.keywords != given:
-        settled = {key: value for key, value in settled.items() if key not in ("alpha",)}
+        settled = {key: value for key, value in settled.items() if key != "alpha"}
     now = first | {"arguments": config.arguments, "settled": settled}
     team = build(now, config.task)
     if grown and grown != old:
@@ -70,7 +76,7 @@ def _grown(database: Database, old: ServedTeam, task: Task, first: Description) 
 def join(
     about: Description, journal: Journal, adopt: bool, asked: Promise, allow_rows: bool
 ) -> ServedTeam:
-    """The team that a server describes, if the site's folder and what it asks for allow it."""
+    """Build the team that a server describes, or raise if the site has not agreed to it."""
     team, known = build(about), next(iter(journal.read("team")), about)
     _check_promises(team.promise, asked)
     if team.share == "rows" and not (allow_rows or journal.read("allows rows")):
@@ -89,19 +95,11 @@ def join(
     with journal.writing():
         if (known["id"], known["site"]) != (about["id"], about["site"]):
             _adopt(known, about, journal, adopt)
-        if known["id"] == about["id"] and _has_grown(known, about):
-            about = about | {name: known[name] for name in ("schema", "task", "functions")}
+        if known["id"] == about["id"] and columns_of(task_of(known)) != columns_of(team.task):
+            about = with_schema_of(about, known)  # until `Replica.grow` has rewritten the journal
         if not journal.read("team") or _settings(known) != _settings(about):
             journal.replace(team=[about])
     return team
-
-
-def _has_grown(known: Description, about: Description) -> bool:
-    """Such a schema is taken up only once the journal is in its terms: see `Replica.grow`."""
-    old, new = task_of(known).schema, task_of(about).schema
-    return bool(
-        old and new and (old.columns, old.label, old.items) != (new.columns, new.label, new.items)
-    )
 
 
 def _settings(about: Description) -> bytes:
@@ -121,7 +119,7 @@ def _check_promises(offered: Promise, asked: Promise) -> None:
 
 
 def _adopt(old: Description, new: Description, journal: Journal, allowed: bool) -> None:
-    """Another server gets what is undelivered, if that means the same to it."""
+    """Hand the undelivered uploads to another server, if its task and features are the same."""
     if not allowed:
         raise ValueError(
             f"{journal.folder} belongs to another server or site ({old['site']!r}): give this "

@@ -1,4 +1,4 @@
-"""What a site keeps, where its own crash cannot lose it. Several processes may share it."""
+"""A site's SQLite file, which survives a crash. Several processes may share it."""
 
 import contextlib
 import ctypes
@@ -67,24 +67,21 @@ class Journal:
     def append(self, kind: str, entry: Tree, moment: float | None = None) -> None:
         with self.writing():
             row = kind, wire.pack(entry), time.time() if moment is None else moment, self.writer
-            self.execute(
-                "INSERT INTO entries (kind, content, time, writer) VALUES (?, ?, ?, ?)", row
-            )
+            query = "INSERT INTO entries (kind, content, time, writer) VALUES (?, ?, ?, ?)"
+            self.execute(query, row)
 
     def replace(self, **entries: list[Tree]) -> None:
-        """All these lists, or none of them."""
+        """Replace the entries of each kind, all in one transaction."""
         with self.writing():
             for kind, listed in entries.items():
                 self.execute("DELETE FROM entries WHERE kind = ?", (kind,))
                 for entry in listed:
                     self.append(kind, entry)
 
-    def count(self, name: str, n: int = 1) -> None:
-        """Inside `writing`."""
-        query = (
-            "INSERT INTO counts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET n = n + excluded.n"
-        )
-        self.execute(query, (name, n))
+    def count(self, name: str) -> None:
+        """Add 1 to a counter. Call it inside `writing`."""
+        query = "INSERT INTO counts VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET n = n + 1"
+        self.execute(query, (name,))
 
     def counts(self) -> dict[str, int]:
         return dict(self.execute("SELECT name, n FROM counts"))
@@ -100,7 +97,7 @@ class Journal:
 
     @contextlib.contextmanager
     def writing(self, survives_power_cut: bool = True) -> Iterator[None]:
-        """One transaction, of which any that is begun inside is a part. All survive a crash."""
+        """A transaction, or a part of the one that is open. Every commit survives a crash."""
         if self.connection.in_transaction:
             yield
             return

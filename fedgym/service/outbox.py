@@ -46,7 +46,7 @@ class JournalledOutbox(Outbox[Payload]):
         return self.learner.n_unsent + posted
 
     def gather(self) -> None:
-        """Take on the uploads of other processes, which may have died. None counts twice."""
+        """Queue the undelivered uploads of other processes too, since those may have died."""
         own = frozenset(each.id for each in self.waiting + self.refused)
         self.waiting += self.journal.undelivered(but=own)
 
@@ -70,10 +70,8 @@ class JournalledOutbox(Outbox[Payload]):
     def acknowledge(self) -> None:
         name, data, _ = self.waiting[0]
         with self.journal.writing():
-            if (
-                time.monotonic() > self._saved_at + SAVED_EVERY
-                or size_of(self.learner.model) < SMALL_MODEL
-            ):
+            is_due = time.monotonic() > self._saved_at + SAVED_EVERY
+            if is_due or size_of(self.learner.model) < SMALL_MODEL:
                 self.save_model()
             self.execute("DELETE FROM entries WHERE upload = ?", (name,))
             self.execute("DELETE FROM uploads WHERE expires <= ?", (self.retention.cutoff,))
@@ -84,14 +82,11 @@ class JournalledOutbox(Outbox[Payload]):
         super().acknowledge()
 
     def save_model(self) -> None:
-        """For a start while the server is away."""
-        if (
-            self.journal.folder
-            and self.learner.has_learnt
-            and self.learner.model is not self._saved
-        ):
-            self.journal.replace(model=[self.learner.model])
-            self._saved, self._saved_at = self.learner.model, time.monotonic()
+        """Store the model, so that the site can start while the server is unreachable."""
+        model = self.learner.model
+        if self.journal.folder and self.learner.has_learnt and model is not self._saved:
+            self.journal.replace(model=[model])
+            self._saved, self._saved_at = model, time.monotonic()
 
     def withdraw(self, since: float) -> None:
         """Take back the undelivered uploads that were made from then on.
@@ -117,11 +112,11 @@ class JournalledOutbox(Outbox[Payload]):
         return [name for (name,) in delivered], [name for (name,) in erased]
 
     def marks(self) -> list[str]:
-        """How the ids of its next uploads begin. A copy of the folder has the same marks."""
+        """The prefixes of its next uploads' ids. A copy of the folder would use the same."""
         return [self._next_mark(), *(each.id[:MARK] for each in self.waiting if each.data)]
 
     def check_is_no_copy(self, marked: list[str]) -> None:
-        """`marked` are the server's uploads with those marks."""
+        """Raise if one of the server's uploads with those prefixes did not come from here."""
         for name in marked:
             if not self.execute("SELECT 1 FROM uploads WHERE id = ?", (name,)).fetchall():
                 raise ValueError(
@@ -136,13 +131,11 @@ class JournalledOutbox(Outbox[Payload]):
             for name in missing:
                 self.execute("UPDATE uploads SET expires = NULL, made = NULL WHERE id = ?", (name,))
         if lost := set(missing):
-            others = [each for each in self.waiting if each.id not in lost]
-            self.waiting[:] = [
-                each for each in self.journal.undelivered() if each.id in lost
-            ] + others
+            again = [each for each in self.journal.undelivered() if each.id in lost]
+            self.waiting[:] = again + [each for each in self.waiting if each.id not in lost]
 
     def _next_mark(self) -> str:
-        """It follows from the entry with which the unsent data begin."""
+        """A hash of the journal entry with which the unsent data begin."""
         query = (
             f"SELECT writer, time FROM entries WHERE (kind = 'unsent' OR {DATA}) AND upload IS NULL"
             " AND writer ORDER BY kind != 'unsent', number LIMIT 1"

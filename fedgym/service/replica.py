@@ -11,7 +11,7 @@ from fedgym.federation.privacy import system_noise
 from fedgym.federation.seams import Link, Step
 from fedgym.service import wire
 from fedgym.service.decisions import Decisions, Outcome
-from fedgym.service.description import Description, build
+from fedgym.service.description import Description, build, columns_of, with_schema_of
 from fedgym.service.journal import DATA, Journal
 from fedgym.service.outbox import JournalledOutbox
 from fedgym.storage import state
@@ -20,10 +20,10 @@ Erasure = tuple[float, float]  # from when until when, by the server's clock
 
 
 class Replica(Client):
-    """It is made anew from the journal whenever that was rewritten, here or by another process.
+    """A client that is rebuilt from the journal whenever any process rewrites that.
 
     Attributes:
-        team: The server's, which holds the settings and no data.
+        team: Built from the server's description. It holds the settings and no data.
     """
 
     learner: SiteLearner
@@ -96,7 +96,7 @@ class Replica(Client):
             self.record(Step(*entry[1:]))
 
     def settle(self, change: Callable[[], list[Outcome]]) -> int:
-        """Change some decisions and note what they teach, in one transaction. It says how much."""
+        """Apply `change` and journal its outcomes in one transaction. Returns their number."""
         with self.journal.locked():
             self.catch_up()
             with self.journal.writing():
@@ -111,14 +111,14 @@ class Replica(Client):
         return len(entries)
 
     def sweep(self) -> int:
-        """Learn from the decisions that have waited too long. It says from how many."""
+        """Learn from the decisions that have waited too long. Returns their number."""
         n = 0
         while self.decisions.is_due() and (more := self.settle(self.decisions.sweep)):
             n += more
         return n
 
     def erase(self, erasures: list[Erasure], ahead: float) -> None:
-        """Drop all that the site holds of these times. The server's clock is so much `ahead`."""
+        """Drop the site's data of these periods. The server's clock is `ahead` seconds ahead."""
         journal = self.journal
         with journal.locked():
             self.catch_up()
@@ -139,9 +139,9 @@ class Replica(Client):
         with journal.locked():
             self.catch_up()
             # Nothing else is taken up, since `connect` has checked what the site agreed to.
-            about = self.about | {name: about[name] for name in ("schema", "task", "functions")}
+            about = with_schema_of(self.about, about)
             new = build(about)
-            if _columns(new) == _columns(self.team):
+            if columns_of(new.task) == columns_of(self.team.task):
                 self.about = about
                 return
             translation = new.translation_from(self.team)
@@ -153,9 +153,8 @@ class Replica(Client):
                 query = "SELECT id, content FROM uploads WHERE content NOT NULL"
                 for name, content in journal.execute(query).fetchall():
                     upload = {"id": name, "data": translation.data(wire.unpack(content)["data"])}
-                    journal.execute(
-                        "UPDATE uploads SET content = ? WHERE id = ?", (wire.pack(upload), name)
-                    )
+                    row = wire.pack(upload), name
+                    journal.execute("UPDATE uploads SET content = ? WHERE id = ?", row)
                 self.decisions.translate(
                     translation.inputs, translation.actions, new.task.n_actions
                 )
@@ -170,12 +169,11 @@ class Replica(Client):
             state.restore(learner.unsent, self.team.upgraded(stored))
         learner.erase(since, until)
         self.journal.replace(unsent=[state.snapshot(learner.unsent)])
-        self.journal.execute(
-            f"DELETE FROM entries WHERE {DATA} AND time BETWEEN ? AND ?", (since, until)
-        )
+        query = f"DELETE FROM entries WHERE {DATA} AND time BETWEEN ? AND ?"
+        self.journal.execute(query, (since, until))
 
     def _apply(self, entries: list[tuple[str, float, bytes]]) -> None:
-        """This process may be in the middle of an episode of its own."""
+        """Replay journal entries, without disturbing this process's own episode."""
         own = self.learner.step, self.in_episode
         for kind, moment, content in entries:
             if kind in ("unsent", "learnt"):
@@ -186,11 +184,6 @@ class Replica(Client):
                 entry = wire.unpack(content)
                 self.take(kind, moment, _steps(entry) if kind == "log" else entry)
         self.learner.step, self.in_episode = own
-
-
-def _columns(team: ServedTeam) -> object:
-    schema = team.task.schema
-    return schema and (schema.columns, schema.label, schema.items)
 
 
 def _steps(entry: Tree) -> Tree:

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("fedgym.site")
 
-LATE = ""  # the name of that count, which no column has
+LATE = ""  # the key of the count of late rewards; other keys are columns' names
 SWEEP_EVERY = 0.02  # seconds, at least, between two looks for unanswered decisions
 
 
@@ -76,7 +76,7 @@ class RemoteAgent(Agent):
 
     @property
     def algorithm(self) -> ServedTeam:
-        """The server's team, which holds the settings and no data. Its schema may grow."""
+        """The team that the server described, with its settings and no data."""
         return self.client.team
 
     @property
@@ -125,7 +125,7 @@ class RemoteAgent(Agent):
 
     @property
     def version(self) -> int:
-        """That of the server's model which it holds."""
+        """The version of the server's model that this site holds."""
         return int(self.learner.model.version)
 
     @property
@@ -150,9 +150,7 @@ class RemoteAgent(Agent):
         if self.looks_ahead:
             raise ValueError("decide is for bandits: in an MDP use act and observe, step by step")
         if self.task.schema and isinstance(row, Mapping):  # a list in a cell is no batch here
-            row = {
-                k: _as_text(v) if isinstance(v, list | tuple | dict) else v for k, v in row.items()
-            }
+            row = {name: _as_one_cell(cell) for name, cell in row.items()}
 
         def choose() -> Choice:
             if (schema := self.task.schema) and schema.items is not None:
@@ -292,9 +290,8 @@ class RemoteAgent(Agent):
                 with self.journal.writing(survives_power_cut=False):
                     self.client.catch_up()
                     if team is self.algorithm:  # else the schema may just have grown
-                        key = self.decisions.add(
-                            choice.shown, choice.unknown, version, now := time.time()
-                        )
+                        now = time.time()
+                        key = self.decisions.add(choice.shown, choice.unknown, version, now)
                         return key, *choice.fields, version, now
 
     def _sweep(self, talk: bool = True) -> None:
@@ -303,7 +300,7 @@ class RemoteAgent(Agent):
             self._talk_if_due(wait=False)
 
     def _rewarded(self) -> Log | None:
-        """They are noted as learnt, so that `fit` and `evaluate` know them after they expire."""
+        """The rewarded decisions. They are marked as learnt, for `fit` and `evaluate` to check."""
         from fedgym.agents.logged import marks_of
         from fedgym.data.logs.steps import rounds_of
         from fedgym.service.logs import log_of
@@ -363,7 +360,7 @@ class RemoteAgent(Agent):
             self._talk_if_due()
 
     def _talk_if_due(self, wait: bool = True) -> None:
-        """The data are in the journal, so no failure from here on may look as if they were not."""
+        """Exchange if the trigger fires. The data are stored, so an outage is only logged."""
         trouble, awaited = self.uploader.trouble, bool(self.client.outbox.waiting)
         try:
             self.client.talk_if_due()
@@ -393,5 +390,7 @@ class RemoteAgent(Agent):
         return self.algorithm._counts_steps
 
 
-def _as_text(cell: Sequence[object] | Mapping[str, object]) -> str:
-    return str(cell) if isinstance(cell, Mapping) else " ".join(map(str, cell))
+def _as_one_cell(cell: Unchecked) -> Unchecked:
+    if isinstance(cell, list | tuple):
+        return " ".join(map(str, cell))
+    return str(cell) if isinstance(cell, dict) else cell

@@ -22,10 +22,7 @@ def open_database(path: Path | None, migrations: Sequence[Migration]) -> sqlite3
     if path:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     connection = sqlite3.connect(
-        path or ":memory:",
-        timeout=60,
-        check_same_thread=False,
-        isolation_level=None,
+        path or ":memory:", timeout=60, check_same_thread=False, isolation_level=None
     )
     try:
         if (found := _version(connection)) > len(migrations):
@@ -50,7 +47,7 @@ def open_database(path: Path | None, migrations: Sequence[Migration]) -> sqlite3
 
 @contextmanager
 def transaction(connection: sqlite3.Connection, place: Path | None) -> Iterator[None]:
-    """All of it or none. A failure to write, as on a full disk, is an OSError."""
+    """A transaction. A failure to write, as on a full disk, is an OSError."""
     try:
         with connection:
             connection.execute("BEGIN IMMEDIATE")
@@ -60,7 +57,7 @@ def transaction(connection: sqlite3.Connection, place: Path | None) -> Iterator[
 
 
 class Mutex:
-    """A lock between processes that ends with its holder, who may take it again.
+    """A re-entrant lock between processes, which is released if its holder dies.
 
     It is SQLite's lock on an empty file, which takes a tenth of the time of a `FileLock`.
     """
@@ -85,7 +82,7 @@ class Mutex:
             self.execute("ROLLBACK")
 
     def _until_free(self, statement: str) -> None:
-        """SQLite's own waiting sleeps for up to 0.1 s at a time."""
+        """Retry while the file is locked. SQLite's own waiting would sleep up to 0.1 s a time."""
         while True:
             try:
                 return self.execute(statement).close()

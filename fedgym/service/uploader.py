@@ -52,7 +52,7 @@ class Uploader:
         return self.client.outbox
 
     def start(self, client: Replica) -> None:
-        """Now, since no thread can start while the program exits."""
+        """Start the thread now, since none can be started while the program exits."""
         self.client = client
         self._thread = threading.Thread(target=self._work, name="fedgym uploader", daemon=True)
         self._thread.start()
@@ -117,18 +117,16 @@ class Uploader:
             if grown:
                 self.client.grow(grown)
             self.link.epoch = reply["epoch"]
-            if reply["missing"]:
-                log.warning(
-                    "the server has lost %d uploads, which are sent again", len(reply["missing"])
-                )
+            if lost := len(reply["missing"]):
+                log.warning("the server has lost %d uploads, which are sent again", lost)
             if self.outbox is not outbox:  # it has no model now
                 self.client.post()
                 self.outbox.ask()
-            if reply["missing"] or self.outbox is not outbox:
+            if lost or self.outbox is not outbox:
                 self.wake()
 
     def abandon(self) -> None:
-        """Its agent is garbage. With no folder, the thread goes on until all is delivered."""
+        """Its agent was garbage-collected. With no folder, the thread stays to deliver the rest."""
         self._abandoned = True
         if threading.current_thread() is not self._thread:  # which the collector may interrupt
             with self.lock:

@@ -16,7 +16,7 @@ from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, create_model
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from uvicorn.supervisors import Multiprocess
 
@@ -25,12 +25,13 @@ from fedgym.core.types import Keywords
 from fedgym.service import wire
 from fedgym.service.app import listening
 from fedgym.service.client import connect
-from fedgym.service.decisions import Name, Settled, UnknownDecision
+from fedgym.service.decisions import Decision, Name, Ranking, Settled, UnknownDecision
 from fedgym.service.site import RemoteAgent
 
 TOKEN, KEY = "FEDGYM_TOKEN", "FEDGYM_SITE_KEY"
-OPTIONS = "FEDGYM_SITE_OPTIONS"  # by which the workers get those of `connect`
+OPTIONS = "FEDGYM_SITE_OPTIONS"  # hands the arguments of `connect` to the workers
 MAX_BODY = 32 * 2**20
+Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
 class Strict(BaseModel):
@@ -55,23 +56,10 @@ class Reward(Strict):
     item: Name | None = Field(None, description="Which item of a ranking it is for")
 
 
-class Decision(BaseModel):
-    id: str
-    action: int
-    label: Name
-    probability: float
-    scores: dict[Name, float]
-    version: int
-    time: float
-
-
-class Ranking(BaseModel):
-    id: str
-    items: list[Name]
-    scores: list[float]
-    probabilities: list[float]
-    version: int
-    time: float
+def _documented(answer: type) -> type[BaseModel]:
+    """A named tuple as the JSON object that /openapi.json shows."""
+    fields: Keywords = {name: (kind, ...) for name, kind in answer.__annotations__.items()}
+    return create_model(answer.__name__, **fields)
 
 
 def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
@@ -83,16 +71,12 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
         with warnings.catch_warnings(action="ignore"), contextlib.suppress(OSError), site:
             pass  # what is not delivered stays in the folder
 
-    async def has_key(
-        given: Annotated[
-            HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
-        ],
-    ) -> None:
+    async def has_key(given: Credentials) -> None:
         if not (key and given and secrets.compare_digest(given.credentials.encode(), key.encode())):
             raise HTTPException(401, "the key is wrong", {"WWW-Authenticate": "Bearer"})
 
     async def is_local(request: Request) -> None:
-        """Or a web page could reach it through a name of its own that points here."""
+        """Refuse other host names, by which a web page could reach it (DNS rebinding)."""
         if not _is_local(request.headers.get("host", "")):
             raise HTTPException(403, f"with no {KEY}, the host must be localhost or 127.0.0.1")
 
@@ -100,13 +84,13 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY)
     guarded = [Depends(has_key if key else is_local)]
 
-    @app.post("/decide", dependencies=guarded, response_model=Decision)
+    @app.post("/decide", dependencies=guarded, response_model=_documented(Decision))
     async def decide(body: Decide) -> JSONResponse:
         """Choose one action."""
         with _refusing("context"):
             return JSONResponse(site.decide(body.context)._asdict())
 
-    @app.post("/rank", dependencies=guarded, response_model=Ranking)
+    @app.post("/rank", dependencies=guarded, response_model=_documented(Ranking))
     async def rank(body: Rank) -> JSONResponse:
         """Choose the k items to show."""
         with _refusing("context", "items", "k"):
@@ -122,15 +106,13 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """It is 200 while the site can decide, also if its server is away."""
-        counts = {
-            name: getattr(site, name)
-            for name in ("version", "pending", "unsent", "late", "unknown")
-        }
+        names = "version", "pending", "unsent", "late", "unknown"
+        counts = {name: getattr(site, name) for name in names}
         return {"status": "ok", "server": "away" if site.uploader.trouble else "ok", **counts}
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
-        """Without the input, which may be large, or no JSON at all."""
+        """FastAPI's answer, less the echoed input, which may be large or not JSON."""
         found = [{name: each[name] for name in ("loc", "msg", "type")} for each in error.errors()]
         return JSONResponse({"detail": found[:20]}, 422)
 
@@ -144,7 +126,7 @@ def _is_local(host: str) -> bool:
 
 @contextlib.contextmanager
 def _refusing(*fields: str) -> Iterator[None]:
-    """An error is about the field that it begins with, or else the first."""
+    """Errors as HTTP statuses. A 422 names the field that its text begins with, or the first."""
     try:
         yield
     except UnknownDecision as error:
@@ -153,12 +135,9 @@ def _refusing(*fields: str) -> Iterator[None]:
         raise HTTPException(409, str(error)) from None
     except ValueError as error:
         text = str(error).encode(errors="replace").decode()
-        field = next(
-            (each for each in fields if text.startswith((f"{each} ", f"{each}["))), fields[0]
-        )
-        raise HTTPException(
-            422, [{"loc": ["body", field], "msg": text, "type": "value_error"}]
-        ) from None
+        named = (each for each in fields if text.startswith((f"{each} ", f"{each}[")))
+        detail = {"loc": ["body", next(named, fields[0])], "msg": text, "type": "value_error"}
+        raise HTTPException(422, [detail]) from None
     except OSError as error:
         raise HTTPException(503, str(error)) from None
 

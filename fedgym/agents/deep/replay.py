@@ -13,11 +13,8 @@ RECENT = 64  # rows
 
 
 def stored_type(space: spaces.Space) -> np.dtype:
-    """An image of bytes stays one."""
-    is_bytes = isinstance(space, spaces.Box | spaces.MultiBinary) and space.dtype in (
-        np.uint8,
-        bool,
-    )
+    """uint8 for a Box of bytes or booleans, such as an image, and otherwise float32."""
+    is_bytes = isinstance(space, spaces.Box) and space.dtype in (np.uint8, bool)
     return np.dtype(np.uint8 if is_bytes else np.float32)
 
 
@@ -57,7 +54,7 @@ class Recording:
 
 
 class Replay:
-    """The last `capacity` rows. Row number i lies at i modulo that, and all count from the first.
+    """A ring buffer of the last `capacity` rows. The i-th row ever added is at i % capacity.
 
     Attributes:
         columns: Those of a `Trajectory`, and each row's last error in Q as its `priority`.
@@ -96,9 +93,8 @@ class Replay:
         for name, values in new.items():
             column = self.columns.setdefault(name, values[:0].copy())
             if len(column) < len(self):  # it doubles, so a short run takes little memory
-                self.columns[name] = np.zeros(
-                    (min(2 * self.n, self.capacity), *values.shape[1:]), values.dtype
-                )
+                length = min(2 * self.n, self.capacity)
+                self.columns[name] = np.zeros((length, *values.shape[1:]), values.dtype)
                 self.columns[name][: len(column)] = column
             self.columns[name][places] = values
         self._measure(rows)
@@ -106,7 +102,7 @@ class Replay:
     def blocks(
         self, rng: np.random.Generator, n: int, length: int, new: int
     ) -> tuple[Array, Array, Array]:
-        """The places [length + 1, n] of rows in a row, their kinds, and each block's weight.
+        """Sample n runs of consecutive rows: indices and kinds [length + 1, n], and weights [n].
 
         An eighth are of the newest rows. Half of the rest are drawn by priority, which their
         weights partly make up for (Schaul et al. 2016).
@@ -129,7 +125,7 @@ class Replay:
         self.top = max(float(errors.max()), 0.99 * self.top)
 
     def value_bounds(self, discount: float) -> tuple[float, float]:
-        """A return is a weighted mean of rewards that go on for ever, and of one at the end."""
+        """Bounds on Q: a return lies between the extremes of r/(1 − γ) and of a final reward."""
         returns = self.extremes / [[1 - discount], [1]]
         return returns.min(), returns.max()
 
@@ -139,7 +135,6 @@ class Replay:
             ends[:] = paid.min(), paid.max()
         count, mean, variance = self.moments
         share, shift = len(rows.x) / (count + len(rows.x)), rows.x.mean(axis=0, dtype=float) - mean
-        variance = (1 - share) * (variance + share * shift**2) + share * rows.x.var(
-            axis=0, dtype=float
-        )
+        of_new = rows.x.var(axis=0, dtype=float)
+        variance = (1 - share) * (variance + share * shift**2) + share * of_new
         self.moments = count + len(rows.x), mean + share * shift, variance

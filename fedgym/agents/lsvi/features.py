@@ -48,7 +48,7 @@ class FeatureMap:
         self.task = task = encoder.task
         self.layout = layout = layout_for(encoder, functions, horizon == 1 and discount is None)
         standardises = functions.normalises == "inputs"
-        has_units = not task.input_norm and bool(layout.measured.any())
+        self.has_units = has_units = not task.input_norm and bool(layout.measured.any())
         self.rescales = standardises and has_units
         self.screens = normalises and has_units and functions.normalises == "ridge"
         self.screens &= functions.is_ours()
@@ -71,20 +71,17 @@ class FeatureMap:
         self.functions = functions = functions.bound_to(self.domain, ridge)
         self.n_features, self.is_ours = functions.n_features(), functions.is_ours()
         self.n_steps, self.bandit = self.domain.n_steps, self.domain.bandit
-        self.least_squares = (
-            functions if isinstance(functions, LeastSquares) and self.is_ours else None
-        )
+        self.least_squares: LeastSquares | None = None
+        if isinstance(functions, LeastSquares) and self.is_ours:
+            self.least_squares = functions
         self.doubts = doubts and self.bandit
         self._check_size()
 
     @property
     def sums_up(self) -> bool:
         """Whether a server can keep sums in place of rows. A table's counts are smaller still."""
-        return (
-            self.bandit
-            and self.least_squares is not None
-            and not isinstance(self.functions, Tabular)
-        )
+        is_table = isinstance(self.functions, Tabular)
+        return self.bandit and self.least_squares is not None and not is_table
 
     @property
     def is_ridge(self) -> bool:
@@ -95,18 +92,17 @@ class FeatureMap:
         return self.functions.features(inputs if units.scaling is None else units.scaling(inputs))
 
     def of_states(self, states: Array, units: Units) -> Array:
-        """Those of every action: [n·A, D], or [n, D] where each action has a function."""
+        """The features of every action: [n·A, D], or [n, D] where each action has a function."""
         return self.of(self.layout.inputs(states), units)
 
     def of_played(self, played: Array, actions: Array, units: Units) -> Array:
-        """Those [n, D] to learn from. A wild row's are 0."""
+        """The features [n, D] of the pairs played. They are 0 for a row with an outlier input."""
         inputs = self.layout.inputs_of(played, actions)
         features = self.of(inputs, units)
         if units.tame is None:
             return features
-        return (
-            features * ((units.tame[0] <= inputs) & (inputs <= units.tame[1])).all(axis=1)[:, None]
-        )
+        is_tame = ((units.tame[0] <= inputs) & (inputs <= units.tame[1])).all(axis=1)
+        return features * is_tame[:, None]
 
     def by_head(self, actions: Array) -> dict[int, Selection]:
         """The rows of each head that has any."""
@@ -180,7 +176,7 @@ class FeatureMap:
 
 
 def table_for_a_label(encoder: Encoder, functions: FunctionClass) -> FunctionClass:
-    """Where a state is one label, none is nearer than another, and so the kernel is a table."""
+    """`Tabular` in place of a kernel, if a state is one discrete label and so has no distances."""
     if not (isinstance(functions, Kernel) and functions.is_ours("features", "fit", "width")):
         return functions
     layout = layout_for(encoder, functions, bandit=False)

@@ -110,9 +110,8 @@ class SiteDesigns:
 
     def _factor(self, head: int, site: Site) -> Array:
         design = self.designs[site]
-        return self._cached(
-            (head, "of", site), design.samples[head], lambda: factor_of(design.gram(head))
-        )
+        slot = head, "of", site
+        return self._cached(slot, design.samples[head], lambda: factor_of(design.gram(head)))
 
     def _cached(self, slot: object, stamp: object, make: Callable[[], Tree]) -> Tree:
         if self.cache.get(slot, (None,))[0] != stamp:
@@ -151,10 +150,8 @@ class PersonalServer(WatchfulServer):
         super().__init__(*parts)
         if self.history:
             self.history.keeps_sites_apart = True
-        if not (
-            self.features.is_ridge
-            or (self.features.is_ours and isinstance(self.features.functions, Tabular))
-        ):
+        is_table = self.features.is_ours and isinstance(self.features.functions, Tabular)
+        if not (self.features.is_ridge or is_table):
             raise ValueError(
                 "personal=True needs the tabular class or a least-squares one, such as linear, "
                 f"quadratic or kernel, got {type(self.features.functions).__name__}"
@@ -187,7 +184,7 @@ class PersonalServer(WatchfulServer):
         if self.strength == ALIKE or site not in self.sites:
             return self.latest
         with one_thread():
-            scale = self._scale(self.data, self.latest.units)
+            scale = self._scale(self.latest.units)
             q = self._plan_for(site, self.latest, scale, self.own.get(site, self.latest))
         model = replace(self.latest, q=q)
         if self.features.domain.discounted:
@@ -212,16 +209,16 @@ class PersonalServer(WatchfulServer):
     def _plan_after(self, upload: Statistics | None) -> None:
         last, n, self.sweeps = self.latest, self.data.rewards.n_samples, self._sweeps(upload)
         before = max(n - upload.n_samples, 0) if upload else 0
-        model, scale = self._next(self.data, upload)
+        model, scale = self._next(upload)
         if model.units is not last.units:
             self._cache = {}
         ends_log = isinstance(upload, Transitions) and upload.ends_log
         if len(self.sites) > 1 and (ends_log or has_grown(before, n)):
             self.precision = self._empirical_bayes(model, scale)
         if self.strength == ALIKE:
-            q = self._plan(self.data, model, scale, upload)
+            q = self._plan(model, scale, upload)
         else:
-            beta = self._beta(self.data, scale, n_models=len(self.sites))
+            beta = self._beta(scale, n_models=len(self.sites))
             model = replace(model, beta=beta, since=model.version + 1)
             q = self._plan_for(None, model, scale, last)
         self.latest = replace(model, q=q)
@@ -229,7 +226,7 @@ class PersonalServer(WatchfulServer):
     def _plan_for(
         self, site: Site | None, model: Model, scale: RewardScale, last: Model
     ) -> tuple[QFunction, ...]:
-        """Every site's rows are backed up with this one's values."""
+        """One site's Q-functions. The targets of all sites' rows use this site's own V."""
         rest = self._no_data(model.units)
         steps = (
             (designs.regression(site, self.precision, rest), backup)
@@ -255,22 +252,19 @@ class PersonalServer(WatchfulServer):
             designs = {site: RowDesign(features, own[step], units) for site, own in split.items()}
             rows = Transitions.joined([own[step] for own in split.values()])
             cache = self._cache[step] = dict(self._cache.get(step, {}))
-            yield (
-                SiteDesigns(features, designs, units, cache),
-                self._backup(rows, step, model, scale),
-            )
+            by_site = SiteDesigns(features, designs, units, cache)
+            yield by_site, self._backup(rows, step, model, scale)
 
     def _empirical_bayes(self, model: Model, scale: RewardScale) -> float:
-        """From the last λ, step by step while the misfit falls. Targets are the last model's."""
-        steps = [
-            (
-                designs,
-                backup(QScores(self.features, self.latest, backup.next_step, backup.states))
-                if backup
-                else 0.0,
-            )
-            for designs, backup in self._site_steps(model, scale)
-        ]
+        """The λ of greatest marginal likelihood, by hill climbing from the last one."""
+        steps: list[tuple[SiteDesigns, Reals]] = []
+        for designs, backup in self._site_steps(model, scale):
+            future: Reals = 0.0
+            if backup:
+                future = backup(
+                    QScores(self.features, self.latest, backup.next_step, backup.states)
+                )
+            steps.append((designs, future))
 
         @functools.cache
         def misfit(place: int) -> float:
@@ -280,9 +274,8 @@ class PersonalServer(WatchfulServer):
         while True:
             near = [each for each in (place, place - 1, place + 1) if 0 <= each <= sharing]
             if (best := min(near, key=misfit)) == place:
-                return (
-                    float(PRECISIONS[place]) if misfit(place) < misfit(sharing) - MARGIN else ALIKE
-                )
+                sites_differ = misfit(place) < misfit(sharing) - MARGIN
+                return float(PRECISIONS[place]) if sites_differ else ALIKE
             place = best
 
     def _saved_on(self, site: Site, upload: Statistics) -> float:
@@ -295,7 +288,7 @@ class PersonalServer(WatchfulServer):
         if self.precision == ALIKE or site not in self.sites or not self.features.bandit:
             return 0.0
         units = self.latest.units
-        ((known, _),) = self._site_steps(self.latest, self._scale(self.data, units))
+        ((known, _),) = self._site_steps(self.latest, self._scale(units))
         new = (self._new_buffer() + upload).design(units)
         moments, seen = known.moments(0.0), new.moments(0.0)
 

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from fedgym.agents.exploration import Exploration
-from fedgym.agents.lsvi.buffers import ReplayBuffer, SufficientStatistics
+from fedgym.agents.lsvi.buffers import SufficientStatistics
 from fedgym.agents.lsvi.features import FeatureMap
 from fedgym.agents.lsvi.learner import LSVILearner
 from fedgym.agents.lsvi.model import Model, Units
@@ -57,7 +57,7 @@ class Mechanism(Unsent, ABC):
 
     @abstractmethod
     def release(self, rows: Transitions) -> tuple[Sums | None, Array]:
-        """Sums that may leave, and which rows they are of."""
+        """The sums that may leave, and a mask of the rows that they cover."""
 
     @property
     def n_samples(self) -> int:
@@ -120,9 +120,8 @@ class Private(Mechanism):
         x = features.of_played(rows.played, rows.action, self.units)
         lengths = np.maximum(np.linalg.norm(x, axis=1), self.length)
         rewards = (2 * rows.reward.clip(low, high) - low - high) / (high - low)
-        sums = features.sums_of(
-            x / lengths[:, None], replace(rows, reward=rewards * self.length / lengths)
-        )
+        shrunk = replace(rows, reward=rewards * self.length / lengths)
+        sums = features.sums_of(x / lengths[:, None], shrunk)
         triangles = np.array(sums.grams)[:, *np.triu_indices(d)]
         return np.hstack([np.array(sums.moments), triangles * _stretch(d)])
 
@@ -164,9 +163,8 @@ class NoisySums(SufficientStatistics):
         noise = self.deviation * math.sqrt(self.variance * features.n_features)
         spectra, bases = np.linalg.eigh(np.array(sums.grams))
         spectra = spectra.clip(0) + feature_bound(features) ** 2 * noise
-        return SumDesign(
-            replace(sums, grams=tuple(bases * spectra[:, None] @ bases.swapaxes(1, 2))), 0
-        )
+        grams = bases * spectra[:, None] @ bases.swapaxes(1, 2)
+        return SumDesign(replace(sums, grams=tuple(grams)), 0)
 
     def _keep(self, upload: Statistics) -> None:
         n = upload.n_samples
@@ -184,11 +182,11 @@ class PrivateServer(LSVIServer):
         self.privacy = privacy
         super().__init__(features, exploration, beta)
 
-    def _next(self, data: ReplayBuffer, upload: Statistics | None) -> tuple[Model, RewardScale]:
+    def _next(self, upload: Statistics | None) -> tuple[Model, RewardScale]:
         last, middle = self.latest, sum(public_rewards(self.features)) / 2
-        scale, version = reward_scale(data, middle), last.version + 1
+        scale, version = reward_scale(self.data, middle), last.version + 1
         units = replace(last.units, baseline=middle)
-        return Model(last.q, self._beta(data, scale), units, version, since=version + 1), scale
+        return Model(last.q, self._beta(scale), units, version, since=version + 1), scale
 
     def _new_buffer(self) -> NoisySums:
         return NoisySums(self.features, self.privacy)
@@ -197,13 +195,12 @@ class PrivateServer(LSVIServer):
 def why_no_sums(features: FeatureMap, private: bool) -> str | None:
     """Why it cannot learn from sums, if it cannot."""
     low, high = public_rewards(features)
-    has_units = not features.task.input_norm and features.layout.measured.any()
     reasons = {
         "an MDP's server needs each next state, so sums are for bandits": not features.bandit,
         f"{type(features.functions).__name__} needs rows. Use a least-squares class, such as "
         "linear, quadratic or kernel": not features.sums_up,
         "the inputs' units cannot be learnt from sums. Use a Schema, or state the Task's "
-        "input_norm": features.rescales or (private and has_units),
+        "input_norm": features.rescales or (private and features.has_units),
         "the items of one ranking are one person's, and it protects single rows": private
         and features.task.hashed,
         "the range of the rewards must be public. State reward_limits": private and not low < high,

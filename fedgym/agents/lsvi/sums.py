@@ -9,9 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from fedgym.agents.exploration import Exploration
 from fedgym.agents.functions.ridge import Ellipsoid, Weights
-from fedgym.agents.lsvi.buffers import ReplayBuffer
 from fedgym.agents.lsvi.features import FeatureMap
 from fedgym.agents.lsvi.history import History
 from fedgym.agents.lsvi.learner import LSVILearner
@@ -19,13 +17,14 @@ from fedgym.agents.lsvi.model import Model, QFunction, Units
 from fedgym.agents.lsvi.normalisation import RewardScale, default_beta, reward_scale
 from fedgym.agents.lsvi.privacy import Mechanism, public_rewards
 from fedgym.agents.lsvi.screen import Screen
-from fedgym.agents.lsvi.server import Beta, LSVIServer
+from fedgym.agents.lsvi.server import LSVIServer
 from fedgym.agents.lsvi.statistics import (
     RewardStatistics,
     Statistics,
     Sums,
     Transitions,
     run_starts,
+    total,
 )
 from fedgym.agents.lsvi.unsent import Row
 from fedgym.core.types import Array
@@ -45,11 +44,11 @@ def batch_size(features: FeatureMap, min_batch: int | None) -> int:
 
 
 class Batches(Mechanism):
-    """Sums over at least k rows for each head, less what would single one of them out.
+    """Sums over at least k rows for each head, without anything that would reveal one row.
 
     Attributes:
         kept: The latest rows that left without their rare features.
-        tried: For each head, how many rows last made no batch. Trying again would be dear.
+        tried: For each head, the number of rows when it last failed to make a batch.
     """
 
     saved = ("kept", "tried")
@@ -86,14 +85,14 @@ class Batches(Mechanism):
         if altered.any():
             kept = Transitions.joined([each for each in (self.kept, rows[altered]) if each])
             self.kept = kept[np.arange(kept.n_rows)[-MOST_KEPT:]]
-        sums, n = sum(parts[1:], parts[0]), int(rows.count[gone].sum())
+        sums, n = total(parts), int(rows.count[gone].sum())
         plays = sums.plays if layout.heads > 1 else np.full(layout.n_actions, n / layout.n_actions)
         return replace(sums, reward_range=self._range_of(rows[gone]), plays=plays), gone
 
     def _batch(
         self, rows: Transitions, inputs: Array, places: Array, strip: bool
     ) -> tuple[Array, Array, Array] | None:
-        """The places of those that may leave, their inputs as they leave, and their features.
+        """The indices of the rows that may leave, their inputs as sent, and their features.
 
         A row with a rare feature waits for others that have it, which biases no fit. Where most
         rows have one, as in text, they are `strip`ped of it instead.
@@ -124,7 +123,7 @@ class Batches(Mechanism):
         return None
 
     def _range_of(self, rows: Transitions) -> Array:
-        """The stated one, or else theirs on a coarse grid, since each end is one row's."""
+        """The stated range of rewards, or the rows' own rounded outwards, to hide the extremes."""
         paid, (low, high) = rows.paid, public_rewards(self.features)
         if low <= paid.min() and paid.max() <= high and low < high:
             return np.array([low, high])
@@ -133,10 +132,10 @@ class Batches(Mechanism):
 
 
 def _without_rare(columns: Array, groups: Array, people: Array, least: int = CROWD) -> Array:
-    """In a column in which under `least` people differ from the rest, none does.
+    """Set a column to its median, if fewer than `least` people have another value in it.
 
     Args:
-        groups: That of each row. `people` says how many each group stands for.
+        groups: Each row's group. `people` says how many people each group stands for.
     """
     usual = np.partition(columns, len(columns) // 2, axis=0)[len(columns) // 2]
     order = np.argsort(groups)
@@ -145,7 +144,7 @@ def _without_rare(columns: Array, groups: Array, people: Array, least: int = CRO
 
 
 def _leverages(x: Array, groups: Array | None = None) -> Array:
-    """How nearly some mix of the columns is 1 in a row, or a group of rows, and 0 in all others."""
+    """xᵀ(XᵀX)⁻¹x of each row or group. Near 1, some mix of the columns singles it out."""
     x = np.column_stack([x[:, x.any(axis=0)], np.ones(len(x))])
     x /= np.linalg.norm(x, axis=0)
     width = Ellipsoid.of(x.T @ x, 1e-5)
@@ -156,13 +155,9 @@ def _leverages(x: Array, groups: Array | None = None) -> Array:
 
 
 class OwnServer(LSVIServer):
-    """A site's own, whose prior is the site's last download."""
+    """A site's local server. It fits the unsent rows, with the last download as its prior."""
 
-    def __init__(
-        self, features: FeatureMap, exploration: Exploration, beta: Beta, history: History | None
-    ) -> None:
-        self.prior: Model | None = None
-        super().__init__(features, exploration, beta, history)
+    prior: Model | None = None
 
     def start_with(self, prior: Model | None, rows: list[Transitions]) -> None:
         self.prior, self.data, self.latest = prior, self._new_buffer(), self.first_model
@@ -174,26 +169,23 @@ class OwnServer(LSVIServer):
         if rows:
             self.add(0, Transitions.joined(rows))
 
-    def _next(self, data: ReplayBuffer, upload: Statistics | None) -> tuple[Model, RewardScale]:
+    def _next(self, upload: Statistics | None) -> tuple[Model, RewardScale]:
         if not (prior := self.prior):
-            return super()._next(data, upload)
-        seen = data.rewards.plus(RewardStatistics(*prior.rewards or ()))
-        scale, beta = reward_scale(data, prior.units.baseline, seen), prior.beta
+            return super()._next(upload)
+        seen = self.data.rewards.plus(RewardStatistics(*prior.rewards or ()))
+        scale, beta = reward_scale(self.data, prior.units.baseline, seen), prior.beta
         if self.beta is None and prior.rewards:  # each site explores for itself meanwhile
-            beta = default_beta(
-                self.features, self.exploration, seen, scale, self.features.domain.n_agents
-            )
+            n_sites = self.features.domain.n_agents
+            beta = default_beta(self.features, self.exploration, seen, scale, n_sites)
         version = self.latest.version + 1
         since = self.latest.since if upload else version
         return replace(prior, q=self.latest.q, beta=beta, version=version, since=since), scale
 
-    def _refitted(
-        self, data: ReplayBuffer, units: Units, q: QFunction, heads: list[int] | None
-    ) -> QFunction:
+    def _refitted(self, units: Units, q: QFunction, heads: list[int] | None) -> QFunction:
         """With A⁻¹ = RRᵀ, own data add their G to A, and A⁻¹(b − Gθ) to θ."""
         if not self.prior:
-            return super()._refitted(data, units, q, heads)
-        design, prior = data.design(units), self.prior.q[0]
+            return super()._refitted(units, q, heads)
+        design, prior = self.data.design(units), self.prior.q[0]
         fits, widths, moments = list(q.fits), list(q.widths), design.moments(0.0)
         for head in heads or design.heads:
             gram, root = design.gram(head), cast(Ellipsoid, prior.widths[head]).dense.root

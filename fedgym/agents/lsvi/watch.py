@@ -41,7 +41,7 @@ class WatchfulServer(LSVIServer):
         series: For each site's latest stretches, the first upload's number and the `Residuals`.
         onsets: The sites whose residuals have grown: how clearly, and since which upload.
         stale: Sites whose next upload may have begun before the last change.
-        audits: For each site, the count of its samples before which it is not audited again.
+        audits: For each site, the sample count at which it may next be tested against the rest.
         changes: The team's sample count at each change that it noticed.
     """
 
@@ -69,9 +69,8 @@ class WatchfulServer(LSVIServer):
             return self.latest
         if site not in self._own:
             history = History(self.features, self.history.screens, False, self.history.half_life)
-            self._own[site] = own = WatchfulServer(
-                self.features, self.exploration, self.beta, history
-            )
+            own = WatchfulServer(self.features, self.exploration, self.beta, history)
+            self._own[site] = own
             own.whose = f"site {site!r}"
             own.learn_again([(site, data) for _, _, data in self.history.of(site)])
         version = self.latest.version
@@ -123,9 +122,8 @@ class WatchfulServer(LSVIServer):
             series = np.vstack([series[1 - STRETCHES :], np.append(self.history.uploads, new)])
         self.series[site] = series
         if series[-1, 1] >= STRETCH:
-            t, first = change_point(
-                series[:, 1:], self._least_deviation / 2, self.data.rewards.variance
-            )
+            least, variance = self._least_deviation / 2, self.data.rewards.variance
+            t, first = change_point(series[:, 1:], least, variance)
             self.onsets.pop(site, None)
             self.onsets |= {site: (t, int(series[first, 0]))} if t >= CLEAR else {}
 
@@ -169,7 +167,7 @@ class WatchfulServer(LSVIServer):
         self.learn_again(list(self.history.admitted()))
 
     def _is_wild(self, site: Site) -> bool:
-        """If the others' model predicts its far rewards, they are real, and count from now on."""
+        """Whether it sends many outliers. Those that the model predicts are accepted instead."""
         history = self.history
         wild = [data for its, data in history.wild_parts() if its == site]
         if sum(map(_far_rewards, wild)) < MOST_WILD:
@@ -182,7 +180,7 @@ class WatchfulServer(LSVIServer):
         return False
 
     def _audit_the_first(self) -> None:
-        """They may have sent all that they have, such as a log, before any could judge them."""
+        """Test the first sites, which may have sent all their data before others had joined."""
         history = self.history
         for site in list(history.sent)[:LEAST_SITES]:
             is_due = history.sent[site] >= RECENT and not history.aside
@@ -202,24 +200,22 @@ class WatchfulServer(LSVIServer):
         if 2 * len(heard) < len(history.sent) - 1 and own.n < ENOUGH:
             return False  # it may be the first to see a change
         # A site that repeats itself pulls the model to it, and then seems to fit all too well.
-        floods = (
-            _latest(series).error < _usual(jury)[1] / 3 or 2 * history.sent[site] > self.samples
-        )
+        fits_too_well = _latest(series).error < _usual(jury)[1] / 3
+        floods = fits_too_well or 2 * history.sent[site] > self.samples
         if not (floods or self._stands_out(own, jury, leniency=0.7)):
             return False
         self.audits[site] = history.sent[site] + int(max(2 * STRETCH, own.n * (0.25 + floods)))
         return True
 
     def _fails_audit(self, site: Site, since: int, jury: list[Residuals] | None) -> bool:
-        """The others' model must miss its rewards, and not just for want of its inputs.
+        """Whether a model fitted without this site misses its rewards, and its data do harm.
 
         With no `jury`, what is usual is how that model fits the others' own data.
         """
         history, rest = self.history, LSVIServer(self.features, self.exploration, self.beta)
         rest.learn_again(list(history.admitted(without=site)))
-        heard = dict.fromkeys(
-            its for _, its, _ in history.recent if its not in (site, *history.aside)
-        )
+        barred = site, *history.aside
+        heard = dict.fromkeys(its for _, its, _ in history.recent if its not in barred)
         others = cast(list[Site], list(heard)[-JURY:])
         apart, together = (
             [self._scored(model, each, since * (each == site)) for each in [site, *others]]
@@ -278,19 +274,19 @@ class WatchfulServer(LSVIServer):
 
 
 def _far_rewards(wild: Statistics) -> float:
-    """Sums are held back whole for a few of their rewards: at least so many."""
+    """How many of its rewards are outliers. For sums, a lower bound: Σ r² / max r²."""
     if isinstance(wild, Sums) and wild.powers is not None:
         return wild.powers[1] / (np.abs(wild.reward_range).max() ** 2 or 1)
     return wild.n_samples
 
 
 def _corrects_much(data: Statistics, mean: float) -> bool:
-    """Late rewards that come in a heap are no news of the world."""
+    """Whether it is swollen by late rewards of earlier rows, which would look like drift."""
     return bool(data.corrects) and (data.summary().mean_reward or math.inf) > 1.25 * mean
 
 
 def _enough(entries: list[Entry]) -> list[Entry]:
-    """The first few, which have `RECENT` samples."""
+    """The shortest prefix that has `RECENT` samples."""
     return entries[: np.cumsum([data.n_samples for *_, data in entries]).searchsorted(RECENT) + 1]
 
 

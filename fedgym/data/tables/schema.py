@@ -37,8 +37,8 @@ MIN_ROWS = 10  # that a named category, or the summary of a column, must stand f
 class Schema:
     """A table's columns, with their kinds, units and categories, and the names of the actions.
 
-    It names no category, and sums up no column, of under 10 rows. It stands in for an env, and an
-    agent that is built on it takes raw rows.
+    It leaves out any category or column statistic that rests on under 10 rows. It can stand in
+    for an env, and an agent that is built on it takes raw rows.
 
     Attributes:
         columns: A summary of each column that is a feature.
@@ -47,7 +47,7 @@ class Schema:
         reward_limits: The least and the greatest reward that an agent accepts.
         items: The columns of a ranking's candidates, which take the place of actions.
         added: Columns that a served team's schema has gained, and that a row may lack.
-        input_norm: That of the schema which it has grown from.
+        input_norm: Kept from the schema that this one grew from, so that old features stay valid.
     """
 
     columns: tuple[Column, ...]
@@ -91,9 +91,8 @@ class Schema:
             label = declaring.listed("actions", actions)
             checks.integer("the number of actions", label.width, high=MAX_LABELS)
             return cls(own, dataclasses.replace(label, name="action"), (), reward_limits)
-        of_items = tuple(
-            each for each in declaring.declared("items", items) if fold(each.name) != "id"
-        )
+        declared = declaring.declared("items", items)
+        of_items = tuple(each for each in declared if fold(each.name) != "id")
         if any(fold(each.name) == "items" for each in own):
             raise ValueError('a column of the context cannot be named "items": logs use that name')
         return cls(own, Categories("action", 1, ("shown",)), (), reward_limits, of_items)
@@ -146,15 +145,13 @@ class Schema:
             labels = groups_of(table[label], "label", MAX_LABELS, label in written)
 
         def summaries(min_rows: int) -> dict[str, Column | None]:
-            found = {}
+            found: dict[str, Column | None] = {}
             for name in (name for name in table if name not in skipped):
                 with findings.noting():
-                    cells = table[name]
-                    found[str(name)] = (
-                        _text(cells)
-                        if name in texts
-                        else _summary(cells, name in written, min_rows)
-                    )
+                    if name in texts:
+                        found[str(name)] = _text(table[name])
+                    else:
+                        found[str(name)] = _summary(table[name], name in written, min_rows)
             findings.raise_any()
             return found
 
@@ -225,12 +222,7 @@ class Schema:
             if body["format"] != FORMAT or body["version"] > VERSION:
                 found = f"{body['format']} of version {body['version']}"
                 raise ValueError(f"it is a {found}, not a {FORMAT} up to version {VERSION}")
-            columns, items = (
-                None
-                if listed is None
-                else tuple(KINDS[each.pop("kind")](**each) for each in listed)
-                for listed in (body["columns"], body.get("items"))
-            )
+            columns, items = _from_json(body["columns"]), _from_json(body.get("items"))
             label, left_out = Categories(**body["label"]), tuple(body["left_out"])
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"it is damaged or no {FORMAT} ({error!r})") from error
@@ -244,7 +236,7 @@ class Schema:
 
     @property
     def names(self) -> list[str]:
-        """Those of the columns that a row must have."""
+        """The names of the columns that a row must have."""
         return [column.name for column in self.columns]
 
     @property
@@ -301,9 +293,8 @@ class Schema:
         given, batch = raw.columns_of(rows)
         self._check_size(n := math.prod(batch))
         features, findings, start = np.zeros((n, self.n_features), np.float32), Findings(), 0
-        for column, cells in zip(
-            self.columns, raw.picked(given, self.names, self.added), strict=True
-        ):
+        picked = raw.picked(given, self.names, self.added)
+        for column, cells in zip(self.columns, picked, strict=True):
             with findings.noting():
                 column.write(cells, features[:, start : start + column.width], private)
             start += column.width
@@ -322,15 +313,13 @@ class Schema:
     def decode(self, features: Array, known: pd.DataFrame | None = None) -> pd.DataFrame:
         """Raw rows that encode as `features` [n, d] do. Hashed columns must be `known`."""
         parts = np.split(features, np.cumsum([column.width for column in self.columns])[:-1], 1)
+        given = {}
         if known is not None:
-            known = known.reindex(columns=[c.name for c in self.columns if isinstance(c, Hashed)])
+            hashed = known.reindex(columns=[c.name for c in self.columns if isinstance(c, Hashed)])
+            given = {name: cells.to_numpy() for name, cells in hashed.items()}
+        pairs = zip(self.columns, parts, strict=True)
         return pd.DataFrame(
-            {
-                c.name: known[c.name].to_numpy()
-                if known is not None and c.name in known
-                else c.cells(x)
-                for c, x in zip(self.columns, parts, strict=True)
-            }
+            {c.name: given[c.name] if c.name in given else c.cells(x) for c, x in pairs}
         )
 
     def observation(self, given: object, private: bool = False) -> object:
@@ -349,7 +338,7 @@ class Schema:
 
 
 class SmallTableSchema(Schema):
-    """That of a table with no column or category of 10 rows: usable here, but never stored."""
+    """The schema of a table too small to hide its rows. It can be used, but not stored."""
 
     why_not_stored = (
         "this schema would give away single rows, since its table has no column or category "
@@ -377,7 +366,7 @@ def groups_of(cells: pd.Series, role: str, limit: int, as_written: bool) -> Cate
 
 
 def _summary(cells: pd.Series, as_written: bool, min_rows: int) -> Column | None:
-    """None for an id."""
+    """A column's summary, or None if it looks like an id."""
     name = str(cells.name)
     if as_written or not issubclass(kind := kind_of(cells), Numbers):
         if as_written or not is_id(cells):
@@ -390,12 +379,16 @@ def _summary(cells: pd.Series, as_written: bool, min_rows: int) -> Column | None
         raise TableError.of(Problem(str(error), option, name)) from None
 
 
+def _from_json(listed: list[Keywords] | None) -> tuple[Column, ...] | None:
+    return None if listed is None else tuple(KINDS[each.pop("kind")](**each) for each in listed)
+
+
 def _text(cells: pd.Series) -> Text:
     return Text(str(cells.name), int((~is_blank(cells)).sum()))
 
 
 def _merged(name: str, schemas: Sequence[Schema]) -> Column:
-    """A site where the column is empty cannot know its kind."""
+    """One column, merged over the sites. Those where it is empty have no say in its kind."""
     parts = [c for each in schemas for c in each.columns if fold(c.name) == fold(name)]
     if len(parts) != len(schemas):
         text = f"column {name!r} is not in every table, just once: add it, if only empty"
