@@ -32,6 +32,7 @@ def add_commands(commands: Commands) -> None:
     add("--keep", type=float, metavar="SECONDS", help="how long a decision stays in the log")
     add("--allow-rows", action="store_true", help="agree to a server that wants rows")
     add("--min-batch", type=int, help="refuse a server whose batches may be smaller")
+    add("--adopt", action="store_true", help="deliver what the folder holds to a new server")
     add("--ca-file", type=Path, metavar="PEM", help="the server's certificate, to trust")
     add("--tunnel", action="store_true", help="a tunnel encrypts the way to an http:// server")
     site.set_defaults(handler=run_site)
@@ -90,7 +91,7 @@ def run_site(arguments: argparse.Namespace) -> None:
         raise ValueError(
             f"other machines could reach this site: set {web.KEY} to a secret for them"
         )
-    options = given(arguments, "url", "state", "ca_file") | {"tls_proxy": arguments.tunnel}
+    options = given(arguments, "url", "state", "ca_file", "adopt") | {"tls_proxy": arguments.tunnel}
     options |= given(arguments, "expire_after", "default_reward", "keep", "allow_rows", "min_batch")
     workers = checks.integer("--workers", arguments.workers, high=256)
     tls = {"ssl_certfile": certificate, "ssl_keyfile": key}

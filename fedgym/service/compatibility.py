@@ -123,7 +123,7 @@ def _adopt(old: Description, new: Description, journal: Journal, allowed: bool) 
     if not allowed:
         raise ValueError(
             f"{journal.folder} belongs to another server or site ({old['site']!r}): give this "
-            "one a folder of its own, or pass adopt=True to deliver what it holds here"
+            "one a folder of its own, or deliver what it holds here with adopt=True or --adopt"
         )
     data = [each.data for each in journal.undelivered()]
     then, now = (build(each).upload_rules.meaning(data) for each in (old, new))
