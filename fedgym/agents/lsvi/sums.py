@@ -236,8 +236,9 @@ class SumsLearner(LSVILearner):
     def download(self, model: Model) -> None:
         if model.era != self.model.era:  # the team has forgotten their time
             self.unsent.kept = None
-        same = model.since <= model.version == self.model.version
-        same = same and model.q[0].samples == self.model.q[0].samples  # also after a rollback
+        samples = model.q[0].samples  # which tell a model from before a rollback
+        same = (model.version, samples) == (self.model.version, self.model.q[0].samples)
+        same = same and (model.since <= model.version or not any(samples))
         self.model = model
         if not (same and self.own.data.rewards.n_samples):
             self.start_again()
