@@ -1,3 +1,5 @@
+import importlib
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ from sklearn.ensemble import RandomForestRegressor
 import fedgym
 from fedgym import agents, registry
 from fedgym.agents.functions import Finite, Kernel, Neural
+from fedgym.core.records import STORED
 from fedgym.storage import checkpoints
 
 TESTS = Path(__file__).parent
@@ -118,3 +121,21 @@ class Cautious(agents.AsyncNLinUCB):
 def test_a_users_subclass_is_loaded_as_itself(tmp_path):
     env = make("LinearBandit")
     assert type(assert_goes_on_alike(Cautious(env), env, tmp_path / "a")) is Cautious
+
+
+@pytest.mark.slow
+def test_a_new_process_knows_every_class_that_can_be_stored():
+    for module in pkgutil.walk_packages(fedgym.__path__, "fedgym."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+    names = [names.cls for cls, names in STORED.items() if cls.__module__.startswith("fedgym")]
+    program = f"from fedgym.storage import codec; print(len([*map(codec.class_named, {names})]))"
+    assert int(subprocess.check_output([sys.executable, "-c", program])) == len(names) > 30
+
+
+@pytest.mark.slow
+def test_a_schemas_team_loads_in_a_new_process(tmp_path):
+    schema = fedgym.Schema.declare({"age": (18, 90), "note": "text"}, actions=["A", "B"])
+    fedgym.agents.Federation(schema).save(tmp_path / "team")
+    program = "import fedgym; print(fedgym.load('team').task.schema.labels[1])"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).strip() == b"B"

@@ -78,7 +78,7 @@ def test_the_tutorials_blocks_run_in_order(tmp_path):
     page = (ROOT / "docs/tutorial.md").read_text("utf-8")
     printed = python("-c", "\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), cwd=tmp_path)
     together, alone, _ = map(float, re.findall(r"regret=([\d.]+)", printed))
-    assert (3 * together < alone, "A2C" in printed) == (True, True)
+    assert (3 * together < alone, "FedLinUCB" in printed) == (True, True)
 
 
 @pytest.mark.parametrize("cls", registry.agent_classes().values())

@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import os
+import sys
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -116,6 +117,8 @@ def _listening(arguments: argparse.Namespace) -> tuple[int, tuple[Path, Path]]:
 
 
 def change_token(arguments: argparse.Namespace) -> None:
+    if arguments.action == "add" and not arguments.state.exists():
+        print(f"{arguments.state} is a new state folder", file=sys.stderr)
     with _opened(arguments.state, create=arguments.action == "add") as database:
         for site in arguments.sites:
             if arguments.action == "add":
@@ -170,7 +173,10 @@ def roll_back(arguments: argparse.Namespace) -> int:
     since = _time("TIME", arguments.time)
     with _opened(arguments.state) as database:
         samples = samples_since(database, database.sites(), since)
-        question = f"Erase for good the {samples:,} samples since {since}? [y/N] "
+        question = (
+            f"Erase for good the {samples:,} samples uploaded since {since}? Rows that were "
+            "decided earlier go too, if they were uploaded after that. [y/N] "
+        )
         try:
             answer = "yes" if arguments.yes else input(question)
         except EOFError:

@@ -63,6 +63,9 @@ class Routes:
         cause = "this site runs an older release of fedgym than its server: upgrade fedgym here"
         raise self._refusal(_sender(request), 401, cause)
 
+    async def not_a_site(self) -> NoReturn:
+        raise HTTPException(404, "this is the team's server: send decisions to a `fedgym site`")
+
     async def whole(self, request: Request, route: Route) -> Response:
         site = self._site_of(request)
         return await self._answer(route, site, await self._body(site, request))
@@ -154,6 +157,8 @@ def make_app(server: DurableServer, folder: Path) -> FastAPI:
     app.get("/v3/team")(routes.team)
     app.post("/v3/{route}")(routes.whole)
     app.post("/v3/{route}/{name}/{start}/{total}")(routes.part)
+    for of_a_site in ("/decide", "/rank", "/reward"):
+        app.post(of_a_site, response_model=None)(routes.not_a_site)
     for old in ("/v1/{rest:path}", "/v2/{rest:path}"):
         app.api_route(old, methods=["GET", "POST"], response_model=None)(routes.older_site)
     return app

@@ -55,13 +55,13 @@ def connect(
         background: Let `observe` and `reward` return without waiting for an exchange.
         refresh: Download the model whenever this many seconds have passed with no exchange.
             With None, an idle site does not hear of a rollback.
-        expire_after: The seconds for which a decision waits for its reward, and an upload is
-            kept in case the server loses it; by default a week.
+        expire_after: The seconds for which a decision waits for its reward; by default a week.
         default_reward: The reward of a decision that expires unanswered. With no
             `expire_after`, a site that has only reported clicks, or whose default is 0, counts a
             decision as 0 once it has waited longer than nearly all answered ones.
-        keep: The seconds for which a decision stays in `log`, if that is longer than it waits.
-            With a `default_reward` it is a week by default.
+        keep: The seconds for which a decision stays in `log`, and an upload is kept in case the
+            server loses it. It is at least `expire_after`, and by default a week if there is a
+            `default_reward`.
         adopt: Deliver what `state` holds to this server, though it was kept for another.
         allow_rows: Agree to a server that wants rows, and not only sums or weights.
         min_batch: Refuse a server whose batches may have fewer rows than this.

@@ -166,7 +166,11 @@ def _parts(task: Task, problem: Keywords, private: bool) -> dict[str, object]:
         parts["schema's columns"] = tuple(column.name for column in schema.columns)
         parts["schema's items"] = schema.items
         for column in (*schema.columns, schema.label):
-            fields = {"kind": column.kind} | dataclasses.asdict(column)
+            fields: Keywords = {"kind": column.kind} | dataclasses.asdict(column)
+            if column.count == 1 and "sd" in fields:  # as it was declared
+                reach = fields.pop("sd") * fields["limit"]
+                ends = fields["mean"] - reach, fields.pop("mean") + reach
+                fields["range"] = [float(f"{end:.10g}") for end in ends]
             where = "the label" if column is schema.label else f"column {column.name!r}"
             parts |= {f"{key} of {where}": value for key, value in fields.items()}
     spaces = {"observation space": task.observation_space, "action space": task.action_space}

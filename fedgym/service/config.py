@@ -20,6 +20,7 @@ from fedgym.service.description import build
 from fedgym.storage.arguments import keywords_of
 
 Interval = tuple[float, float]
+CODE = {"trigger", "encoder", "faulty"}  # arguments that only a program can give
 
 
 class TaskTable(msgspec.Struct, forbid_unknown_fields=True):
@@ -101,10 +102,10 @@ def read_config(path: Path) -> Config:
         )
     own = ["agent", "env", "env_args", "task", "schema", "reward_limits"]
     accepted = keywords_of(cls)
-    checks.known_keys(str(path), document, own + accepted)
     arguments = {key: document[key] for key in accepted if key in document}
-    if code := {"trigger", "encoder", "faulty"} & set(arguments):
+    if code := CODE & set(arguments):
         raise ValueError(f"no code crosses the wire, so a served team has no {min(code)} of yours")
+    checks.known_keys(str(path), document, own + [key for key in accepted if key not in CODE])
     if document.get("share") == "rows" and {"min_batch", "privacy"} & set(document):
         raise ValueError(f'{path}: min_batch and privacy are for sums, so drop share = "rows"')
     if table := file.compress:

@@ -105,7 +105,7 @@ class Retention(NamedTuple):
     Attributes:
         default: The reward of a decision that expires unanswered, if the user has set one.
         guesses: Whether an unanswered decision may count as 0 before it expires.
-        keep: How long a decision stays in the log, if that is longer.
+        keep: How long a decision stays in the log, and an upload is kept, if that is longer.
         private: Learn a reward only when the decision expires, so that timing leaks nothing.
     """
 
@@ -118,8 +118,12 @@ class Retention(NamedTuple):
 
     @property
     def expiry(self) -> float:
-        """When a decision or an upload that is made now expires."""
+        """When a decision that is made now expires."""
         return max(time.time(), self.server_time()) + self.seconds
+
+    @property
+    def kept_until(self) -> float:
+        return self.expiry + max(self.keep - self.seconds, 0)
 
     @property
     def cutoff(self) -> float:
@@ -144,8 +148,8 @@ class Decisions:
     def add(
         self, shown: Sequence[Shown], unknown: Sequence[str], version: int, moment: float
     ) -> str:
-        key, (seconds, _, default, _, keep, _) = uuid.uuid4().hex, self.retention
-        times = moment, (expires := self.retention.expiry), expires + max(keep - seconds, 0)
+        key, default = uuid.uuid4().hex, self.retention.default
+        times = moment, self.retention.expiry, self.retention.kept_until
         for item, x, action, probability, legal, details in shown:
             row = key, item, *times, default, *_packed(x), action, probability, legal.tobytes()
             self.execute(

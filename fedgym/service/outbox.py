@@ -76,7 +76,7 @@ class JournalledOutbox(Outbox[Payload]):
             self.execute("DELETE FROM entries WHERE upload = ?", (name,))
             self.execute("DELETE FROM uploads WHERE expires <= ?", (self.retention.cutoff,))
             query = "UPDATE uploads SET time = ?, expires = ? WHERE id = ? AND content NOT NULL"
-            self.execute(query, (self.stored_at, self.retention.expiry, name))
+            self.execute(query, (self.stored_at, self.retention.kept_until, name))
             if data and self.stored_at is None:
                 self._note_erased([name])
         super().acknowledge()

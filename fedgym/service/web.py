@@ -25,7 +25,7 @@ from fedgym.core.types import Keywords
 from fedgym.service import wire
 from fedgym.service.app import listening
 from fedgym.service.client import connect
-from fedgym.service.decisions import Decision, Name, Ranking, Settled, UnknownDecision
+from fedgym.service.decisions import Decision, Name, Ranking, Settled, TooLate, UnknownDecision
 from fedgym.service.site import RemoteAgent
 
 TOKEN, KEY = "FEDGYM_TOKEN", "FEDGYM_SITE_KEY"
@@ -98,7 +98,7 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
 
     @app.post("/reward", dependencies=guarded)
     async def reward(body: Reward) -> dict[str, str]:
-        """Report what was paid. An unknown id gets 404, and a second or late reward 409."""
+        """Report what was paid. An unknown id gets 404, a second reward 409, a late one 410."""
         with _refusing("value", "item"):
             site.reward(body.id, body.value, body.item)
         return {"status": "ok"}
@@ -111,9 +111,11 @@ def make_app(site: RemoteAgent, key: str | None) -> FastAPI:
         return {"status": "ok", "server": "away" if site.uploader.trouble else "ok", **counts}
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
         """FastAPI's answer, less the echoed input, which may be large or not JSON."""
         found = [{name: each[name] for name in ("loc", "msg", "type")} for each in error.errors()]
+        if "json" not in request.headers.get("content-type", ""):
+            found[0]["msg"] = "send JSON, with the header Content-Type: application/json"
         return JSONResponse({"detail": found[:20]}, 422)
 
     return app
@@ -132,7 +134,7 @@ def _refusing(*fields: str) -> Iterator[None]:
     except UnknownDecision as error:
         raise HTTPException(404, ascii(str(error))[1:-1]) from None
     except Settled as error:
-        raise HTTPException(409, str(error)) from None
+        raise HTTPException(410 if isinstance(error, TooLate) else 409, str(error)) from None
     except ValueError as error:
         text = str(error).encode(errors="replace").decode()
         named = (each for each in fields if text.startswith((f"{each} ", f"{each}[")))

@@ -34,8 +34,8 @@ STORED.update(
     )
 )
 
-# A class whose module is slow to import is registered only when it is met.
-_HOMES = {"Schema": "fedgym.data.tables.schema"}
+# These register records, and are slow to import. So that waits until an unknown name is met.
+_HOMES = "fedgym.agents", "fedgym.agents.deep.messages", "fedgym.data.tables.schema"
 
 
 class NotStorable(ValueError):
@@ -215,10 +215,16 @@ def _rebuild(node: Tree, arrays: Sequence[Array]) -> Tree:
     return node
 
 
+def class_named(name: str) -> type:
+    for module in (__name__, *_HOMES):
+        importlib.import_module(module)
+        if cls := next((each for each, names in STORED.items() if names.cls == name), None):
+            return cls
+    raise ValueError(f"it holds a {name!r}, which this release does not know")
+
+
 def _record(name: str, /, **fields: Tree) -> object:
-    if name in _HOMES:
-        importlib.import_module(_HOMES[name])
-    cls = {names.cls: known for known, names in STORED.items()}[name]
+    cls = class_named(name)
     if cls is spaces.Dict:  # Given pairs, it keeps their order; given a dict, it sorts.
         return spaces.Dict(list(fields["spaces"].items()))
     own = {key: field for field, key in STORED[cls].fields.items()}

@@ -81,7 +81,7 @@ class Schema:
             columns: For each name of the context, a range such as (18, 90), "category", "text",
                 or a list of all its values. {"kind": "text", "size": 1024} has more features.
             actions: Their names, for `decide`.
-            items: In their place, for `rank`: the columns that a candidate has besides its "id".
+            items: Instead of actions, for `rank`: a candidate's columns besides its "id".
             reward_limits: The least and the greatest reward that an agent is to accept.
         """
         if (actions is None) == (items is None):
@@ -101,6 +101,8 @@ class Schema:
     def from_toml(cls, table: Keywords) -> Self:
         """From the arguments of `declare`, as a TOML file has them."""
         checks.known_keys("a schema", table, ["columns", "actions", "items", "reward_limits"])
+        if not {"actions", "items"} & set(table):
+            raise ValueError("a schema needs a table [items], or a list actions above [columns]")
         return cls.declare(**Keywords(columns={}) | table)
 
     @classmethod

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
@@ -122,6 +123,7 @@ def _choose_scales(axes: Axes, panel: Panel, kind: Kind) -> None:
         low, top = ends[y][ends[y] > 0].min(), (ends[y] + ends[f"{y}_ci"].fillna(0)).max()
         if kind is Kind.CURVES or ends[y].min() > 0:
             axes.set(yscale="log", ylim=(low / (10 if kind is Kind.CURVES else 2), 1.3 * top))
+            _label_few(axes.yaxis)
         else:
             axes.set_yscale("symlog", linthresh=low, linscale=0.5)
     elif points[y].notna().any():
@@ -138,6 +140,7 @@ def _choose_scales(axes: Axes, panel: Panel, kind: Kind) -> None:
         low = values[values > 0].min()
         if values.min() > 0:
             axes.set(xscale="log", xlim=(low / 1.6, 1.6 * values.max()))
+            _label_few(axes.xaxis)
         else:
             low = 10 ** math.floor(math.log10(low))
             axes.set_xscale("symlog", linthresh=low, linscale=0.5)
@@ -145,6 +148,15 @@ def _choose_scales(axes: Axes, panel: Panel, kind: Kind) -> None:
     if kind is Kind.SWEEP and values.nunique() <= 8:
         axes.set_xticks(values.unique(), [f"{value:g}" for value in values.unique()])
         axes.xaxis.set_minor_locator(ticker.NullLocator())
+
+
+def _label_few(axis: Axis) -> None:
+    """On a short logarithmic axis, 1, 3, 10, 30 and so on. Matplotlib's own labels overprint."""
+    axis.set_minor_formatter(ticker.NullFormatter())
+    low, high = axis.get_view_interval()
+    if high < 300 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
+        axis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
 
 
 def _is_numeric(column: pd.Series) -> bool:

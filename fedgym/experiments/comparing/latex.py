@@ -35,7 +35,7 @@ def _columns(rows: pd.DataFrame, who: list[str], metrics: Sequence[str]) -> pd.D
         scores.append("greedy_return")
     cells = readable(rows, [*scores, *metrics, "messages"]).map(_escaped)
     cells = cells.replace(r"^-(?=\d)", "$-$", regex=True)
-    for score in scores:
+    for score in (*scores, *(name for name in metrics if "error" in name)):  # less is better
         best = rows.groupby(rows["n_agents"] if "n_agents" in who else rows["env"])[score]
         won = rows[score] == best.transform("max" if is_gain(score) else "min")
         cells[score] = cells[score].mask(won, r"\textbf{" + cells[score] + "}")

@@ -49,6 +49,8 @@ def _no_exchange(team: Federation) -> str | None:
         return None
     if team.share != "rows":
         return "no data have left a site: none has yet had enough rows for a batch"
+    if team.own_trigger:
+        return f"in {team.steps_taken:,} steps there was no exchange: your trigger never fired"
     return (
         f"in {team.steps_taken:,} steps there was no exchange of data. Its trigger never fired: "
         f"lower alpha, which is {team.alpha:g}"
