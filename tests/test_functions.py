@@ -15,6 +15,7 @@ import fedgym
 from fedgym.agents import AsyncNLinUCB, AsyncNLSVIUCB, RandomAgent
 from fedgym.agents.functions import Finite, Kernel, Linear, Logistic, Neural
 from fedgym.agents.functions.base import Domain
+from fedgym.agents.functions.ridge import Ellipsoid, Weights, low_rank_update
 
 seeds = st.integers(0, 1000)
 
@@ -182,3 +183,16 @@ def test_a_class_that_gives_nan_is_named_as_the_cause():
     env = make("LinearBandit")
     with pytest.raises(ValueError, match="function class must give finite"):
         fedgym.run(AsyncNLinUCB(env, functions=Broken(), alpha=0), env, episodes=2)
+
+
+def test_sparse_rows_have_the_widths_of_a_direct_inverse_through_many_updates():
+    rng, d = np.random.default_rng(0), 1024
+    x = rng.normal(size=(100, d)) * (rng.random((100, d)) < 0.02)
+    fit, widths = Weights(np.zeros(d)), [Ellipsoid(np.eye(d))]
+    for start in range(0, 90, 10):
+        fit, width = low_rank_update(fit, widths[-1], x[start : start + 10], np.ones(10))
+        widths.append(width)
+        width(x)
+    for n in (20, 90):
+        inverse = np.linalg.inv(np.eye(d) + x[:n].T @ x[:n])
+        assert widths[n // 10](x) ** 2 == pytest.approx(((x @ inverse) * x).sum(axis=1))
