@@ -188,7 +188,8 @@ class History:
     def _report(self) -> None:
         wild = {site: n for site, n in self.wild().items() if site not in self.aside}
         if sum(wild.values()) > self.reported:
-            log.warning("wild values are held until others like them come. By site: %s", wild)
+            cause = "a reward or input far outside the others is left out until a similar one comes"
+            log.warning("%s. Such wild rows, by site: %s", cause, wild)
         self.reported = sum(wild.values())
 
 
