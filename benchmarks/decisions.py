@@ -209,11 +209,11 @@ def growth():
     with served(make("RecommenderBandit").unwrapped.schema, "sums") as (url, (token,), folder):
         options = {"state": folder / "site", "expire_after": 2, "keep": 2, "default_reward": 0}
         with fedgym.connect(url, token, **options) as site:
-            for number, (context, items, _, paid) in enumerate(shop(0, n := sized(15_000)), 1):
+            for number, (context, items, _, paid) in enumerate(shop(0, n := sized(7500)), 1):
                 ranking = site.rank(context, items, K)
                 for item in filter(paid.get, ranking.items):
                     site.reward(ranking.id, 1, item)
-                if number in (n // 25, n // 10, n // 2, n):
+                if number in (2 * n // 25, n // 5, n):
                     size = sum(each.stat().st_size for each in (folder / "site").iterdir())
                     memory = psutil.Process().memory_info().rss
                     print(f"  {number:,}: {memory / 1e6:.0f}, {size / 1e6:.1f}", flush=True)

@@ -17,7 +17,7 @@ from measure import QUICK, make, run_chosen, sized
 import fedgym
 from fedgym.service.database import Database
 
-AGENTS, SAMPLES = sized(1000), sized(10**6, 500)
+AGENTS, SAMPLES = sized(300), sized(10**5, 500)
 TEAM = 'agent = "AsyncNLinUCB"\nenv = "LinearBandit"\nalpha = 0\nshare = "rows"'
 
 
@@ -50,7 +50,8 @@ def site(agent, rounds):
 
 
 def exchanges(url, tokens, rounds, at_once):
-    agents = [fedgym.connect(url, token, allow_rows=True, timeout=60) for token in tokens]
+    options = {"allow_rows": True, "timeout": 60, "refresh": None}
+    agents = [fedgym.connect(url, token, **options) for token in tokens]
     start = time.perf_counter()
     with ThreadPoolExecutor(at_once) as pool:
         waits = np.concatenate(list(pool.map(site, agents, [rounds] * len(agents))))
@@ -108,7 +109,7 @@ def measure(folder):
 
 
 def load():
-    """Sites that send a row every round; then a hung server, and a restart with 10⁶ samples"""
+    """Sites that send a row every round; then a hung server, and a restart with 10⁵ samples"""
     with tempfile.TemporaryDirectory() as folder:
         measure(Path(folder))
 
