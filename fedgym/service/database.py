@@ -65,7 +65,6 @@ class Database:
         query = "UPDATE sites SET token_hash = ?, stamp = ? WHERE name = ? AND token_hash IS NULL"
         with self.writing():
             self.execute("INSERT OR IGNORE INTO sites (name) VALUES (?)", (site,))
-
             if not self.execute(query, (_hash(token), self.stamp, site)).rowcount:
                 raise ValueError(f"site {site!r} has a token: revoke it to get a new one")
         return token

@@ -25,6 +25,7 @@ from fedgym.core.randomness import resolve_seed
 from fedgym.core.task import Task
 from fedgym.core.types import Action, Array, Observation, Unchecked
 from fedgym.data.learnt import LearntRows
+from fedgym.data.tables.spellings import spelt
 from fedgym.federation.privacy import warn_of_waiting
 from fedgym.federation.seams import Step
 from fedgym.federation.traffic import Traffic
@@ -391,6 +392,4 @@ class RemoteAgent(Agent):
 
 
 def _as_one_cell(cell: Unchecked) -> Unchecked:
-    if isinstance(cell, list | tuple):
-        return " ".join(map(str, cell))
-    return str(cell) if isinstance(cell, dict) else cell
+    return spelt(cell) if isinstance(cell, list | tuple | dict) else cell

@@ -122,11 +122,7 @@ class LowRank(Record):
 
     @cached_property
     def _columns(self) -> Array:
-        """The vectors as a sparse product needs them, and zeros for `extended` to write into."""
-        n, d = self.vectors.shape
-        columns = np.zeros((d, n + 64))
-        columns[:, :n] = self.vectors.T
-        return columns
+        return self.vectors.T.copy()
 
     def __call__(self, features: Array) -> Array:
         if (sparse := _if_sparse(features)) is not None:
@@ -157,9 +153,6 @@ class LowRank(Record):
         room[n:total] = vectors
         longer = LowRank(self.base, room[:total])
         vars(longer)["_room"] = room
-        if (columns := vars(self).pop("_columns", None)) is not None and total <= columns.shape[1]:
-            columns[:, n:total] = vectors.T
-            vars(longer)["_columns"] = columns
         return longer
 
     def _times_base(self, rows: Array, turned: bool = False) -> Array:

@@ -98,9 +98,7 @@ class WatchfulServer(LSVIServer):
             self._take_back_if_it_agrees(site)
         elif history.compares_sites:
             since = self.onsets.get(site, (0, 0))[1]
-            if (tame is not upload and self._is_wild(site)) or (
-                self._is_suspect(site, since) and self._fails_audit(site, since, self._jury(site))
-            ):
+            if (tame is not upload and self._is_wild(site)) or self._is_faulty(site, since):
                 self._set_aside(site, since)
             elif is_new and len(history.sent) <= JURY:
                 self._audit_the_first()
@@ -187,8 +185,8 @@ class WatchfulServer(LSVIServer):
             if is_due and (self._is_wild(site) or self._fails_audit(site, 0, None)):
                 self._set_aside(site, 0)
 
-    def _is_suspect(self, site: Site, since: int) -> bool:
-        """Whether its uploads from this number on are worth an audit, which takes two fits."""
+    def _is_faulty(self, site: Site, since: int) -> bool:
+        """By its uploads from this number on. Only a suspect is audited, which takes two fits."""
         history = self.history
         series, jury = self.series.get(site), self._jury(site)
         if series is None or series[-1, 1] < STRETCH or len(jury) < 2:
@@ -205,7 +203,7 @@ class WatchfulServer(LSVIServer):
         if not (floods or self._stands_out(own, jury, leniency=0.7)):
             return False
         self.audits[site] = history.sent[site] + int(max(2 * STRETCH, own.n * (0.25 + floods)))
-        return True
+        return self._fails_audit(site, since, jury)
 
     def _fails_audit(self, site: Site, since: int, jury: list[Residuals] | None) -> bool:
         """Whether a model fitted without this site misses its rewards, and its data do harm.

@@ -49,8 +49,7 @@ class Hashed:
         return replace(parts[0], count=sum(part.count for part in parts))
 
     def terms(self, cell: object) -> Terms:
-        if type(cell) is not str:
-            cell = " ".join(map(spelt, cell)) if isinstance(cell, list | tuple) else spelt(cell)
+        cell = cell if type(cell) is str else spelt(cell)
         if len(cell) > MAX_LENGTH:
             raise ValueError(f"column {self.name!r} has a cell of over {MAX_LENGTH:,} characters")
         return (_short_terms if len(cell) < 200 else _terms)(self.name, cell, self.kind)

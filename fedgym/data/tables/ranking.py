@@ -82,8 +82,7 @@ def plain(cell: object) -> object:
     cell = cell.item() if isinstance(cell, np.number | np.bool_) else cell
     if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 2**63):
         return cell
-    text = " ".join(map(spelt, cell)) if isinstance(cell, list | tuple) else spelt(cell)
-    return text.encode(errors="replace").decode() or None
+    return spelt(cell).encode(errors="replace").decode() or None
 
 
 def arms(

@@ -47,9 +47,14 @@ DATE = re.compile(
 
 
 def spelt(cell: object) -> str:
-    """A cell as text. A column of whole numbers turns to floats as soon as one cell is empty."""
+    """A cell as text, and a list as its words.
+
+    A column of whole numbers turns to floats as soon as one cell is empty, so 1.0 is spelt 1.
+    """
     if type(cell) is str:
         return " ".join(cell.split())
+    if isinstance(cell, list | tuple):
+        return " ".join(filter(None, map(spelt, cell)))
     empty = not isinstance(cell, int) and pd.isna(cell) is True
     return "" if empty else " ".join(name_of(cell).split())
 
