@@ -32,12 +32,16 @@ def test_returns_are_those_worked_out_by_hand():
         "levels": np.array([1, 1, 0])[:, None, None],
         "reward": np.array([[1.0], [10], [0]]),
         "legal": np.ones(q.shape, bool),
+        "explores": np.ones((3, 1), bool),
     }
     last = 10 - 0.5 * (5 - 3)
     first = 1 + 0.9 * 5 + 0.9 * (0.9 / 2) * (last - 3)
-    assert returns(q, q, blocks, 0.9, gap=0.5)[:, 0] == pytest.approx([first, last])
+    assert returns(q, blocks, 0.9, gap=0.5)[:, 0] == pytest.approx([first, last])
+    blocks["explores"][:] = False
+    peng = 1 + 0.9 * (0.1 * 5 + 0.9 * 10)
+    assert returns(q, blocks, 0.9, gap=0.5)[:, 0] == pytest.approx([peng, last])
     blocks["legal"][1, ..., 0] = False
-    assert returns(q, q, blocks, 0.9)[0, 0] == pytest.approx(1 + 0.9 * 3 + 0.9 * 0.9 * (10 - 3))
+    assert returns(q, blocks, 0.9, 0)[0, 0] == pytest.approx(1 + 0.9 * (0.1 * 3 + 0.9 * 10))
 
 
 @given(st.lists(st.sampled_from("....tcu"), min_size=1, max_size=60), st.integers(0, 9))
@@ -76,6 +80,16 @@ def test_widths_shrink_where_it_has_been_and_exploring_fades():
     assert values[0] == pytest.approx([0, 1], abs=0.05)
     assert 10 * widths[0].max() < widths[1:].min()
     assert np.mean(played[:20]) < np.mean(played[-500:]) > 0.88
+
+
+@pytest.mark.parametrize("actions", [spaces.Discrete(4), spaces.MultiDiscrete([4, 4])])
+def test_before_any_training_it_tries_each_action_that_leads_nowhere(actions):
+    agent, played = AsyncDQN(fedgym.Task(spaces.Discrete(1), actions), alpha=1e9, seed=0), []
+    for _ in range(80):
+        agent.observe(0, action := agent.act(0), 0, 0, False, False)
+        played.append(np.ravel(action))
+    for levels in np.transpose(played):
+        assert np.bincount(levels, minlength=4).min() >= 15
 
 
 class Aim(gym.Env):

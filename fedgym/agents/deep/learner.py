@@ -1,6 +1,7 @@
 """An agent's side of the deep team. It acts alike whether it shares rows or weights."""
 
 import math
+import zlib
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
@@ -29,43 +30,60 @@ class Explorer:
     It switches between episodes, or within one once it is far from that share. So a long episode
     may play well at first, and explore from where that led.
 
+    Half of the other spells begin in haste, by H. Where a step costs Q only 1 − γ of its value,
+    states that look alike make it turn in circles, and H shows it the direct way.
+
     Args:
         beta: Scales that share, the bonus and ε.
         samples: Whether the bonus is drawn for each spell, as in Thompson sampling.
 
     Attributes:
         owed: How many steps it is behind its share.
+        haste: For how many more steps it follows H.
         novelty: A moving average of the largest width found in a spell of exploring.
+        plays: How often this spell of exploring has played each level at each observation.
+            Widths shrink only after training, and until then it would repeat a useless action.
     """
 
-    saved = ("exploring", "owed", "patience", "novelty", "largest", "steps", "signs")
+    saved = (
+        "exploring", "owed", "patience", "novelty", "largest", "steps", "signs", "haste", "plays",
+    )  # fmt: skip
 
     def __init__(self, beta: float, shape: tuple[int, ...], samples: bool) -> None:
         self.samples, self.signs = samples, np.ones(shape)
         self.beta, self.exploring, self.owed, self.patience = beta, beta > 0, 0.0, MEAN_SPELL / 2
-        self.novelty, self.largest, self.steps = 1.0, 0.0, 0
+        self.novelty, self.largest, self.steps, self.haste = SETTINGS.most_width, 0.0, 0, 0
+        self.plays: dict[int, Array] = {}
 
     @property
     def epsilon(self) -> float:
         """The probability of a random action. Exploring needs long chains of chosen ones."""
         return min(self.beta * SETTINGS.epsilon / (5 if self.exploring else 1), 1)
 
-    def count(self, width: float, ends: bool, rng: np.random.Generator) -> None:
+    def repeats(self, x: Array) -> Array:
+        return self.plays.get(zlib.crc32(x.tobytes()), np.zeros(self.signs.shape))
+
+    def count(self, step: Step, levels: Array, width: float, rng: np.random.Generator) -> None:
+        if self.exploring:
+            played = np.arange(self.signs.shape[1]) == levels[:, None]
+            self.plays[zlib.crc32(step.x.tobytes())] = self.repeats(step.x) + played
+            self.largest = max(self.largest, width)
         least, most = SETTINGS.exploring
         self.steps += 1  # where widths never vanish, as in a continuous world, they count for less
         novelty = min(self.novelty, 1) / math.sqrt(1 + self.steps / SETTINGS.fading)
         share = min(self.beta * (least + (most - least) * novelty), 0.9)
-        self.owed += share - self.exploring
-        self.largest = max(self.largest, width * self.exploring)
+        self.owed, self.haste = self.owed + share - self.exploring, max(self.haste - 1, 0)
+        ends = step.terminated or step.truncated
         if ends or (-self.owed if self.exploring else self.owed) > self.patience:
             self.novelty += 0.1 * (self.largest - self.novelty) * self.exploring
-            self.exploring, self.largest = self.owed > 0, 0.0
+            self.exploring, self.largest, self.plays = self.owed > 0, 0.0, {}
             self.patience = rng.exponential(MEAN_SPELL)
+            self.haste = SETTINGS.hasty_steps * (self.beta > 0 and rng.random() < 0.5)
             self.signs = rng.standard_normal(self.signs.shape) if self.samples else self.signs
 
 
 class DeepLearner(SiteLearner[P, Weights]):
-    """Exploring, it plays argmax (w + U). Otherwise it plays argmax (Q + a little of w).
+    """Exploring, it plays argmax (w + U). Otherwise it plays argmax (Q + β·std(Q)·w), or H's.
 
     Args:
         caution: For pessimism: values are Q − caution·std(Q)·width.
@@ -104,17 +122,18 @@ class DeepLearner(SiteLearner[P, Weights]):
         allowed = self.choices.allowed(legal)
         at_random = self.rng.random((len(allowed), 1)) < self.explorer.epsilon  # by dimension
         uniforms = self.rng.random(allowed.shape)
-        preferences = np.where(at_random, uniforms, self._preferences(scores)[0])
+        preferences = np.where(at_random, uniforms, self._preferences(x[None], scores)[0])
         action = self.choices.action(np.where(allowed, preferences, -np.inf).argmax(axis=-1))
         return action if action.ndim else action.item()
 
     def observe(self, step: Step) -> None:
         x, scores = self._last  # `observe` is nearly always given what `act` was
         scores = scores if scores and x is step.x else self._scores(step.x[None])
-        width = float(chosen(scores.widths[0], self.choices.levels(step.action)))
-        self.unsent.append(step)
+        levels = self.choices.levels(step.action)
+        width = float(chosen(scores.widths[0], levels))
+        self.unsent.append(step, self.explorer.exploring)
         self.news += max(width**2, SETTINGS.least_news)
-        self.explorer.count(width, step.terminated or step.truncated, self.rng)
+        self.explorer.count(step, levels, width, self.rng)
         self._last = None, None
 
     def keep_log(self, log: "Steps", ends_log: bool = True) -> None:
@@ -132,7 +151,7 @@ class DeepLearner(SiteLearner[P, Weights]):
         return self.choices.action(self._best(self._scores(x), legal))
 
     def estimate(self, x: Array, steps: Array) -> tuple[Array, Array]:
-        q, _, widths = scores = self._scores(x)
+        q, _, _, widths = scores = self._scores(x)
         best = np.take_along_axis(q, self._best(scores, None)[..., None], -1)
         gap = SETTINGS.gap if self.network.units[1] else 0  # which only training has widened
         return (q + gap * np.maximum(best - q, 0)).astype(float), widths.astype(float)
@@ -140,7 +159,7 @@ class DeepLearner(SiteLearner[P, Weights]):
     def probabilities(self, x: Array, legal: Array | None, step: int | None) -> Array:
         if self.choices.shape:
             raise ValueError("probabilities are for Discrete actions")
-        preferences = self._preferences(self._scores(x))[:, 0]
+        preferences = self._preferences(x, self._scores(x))[:, 0]
         legal = np.ones(preferences.shape, bool) if legal is None else legal
         best = np.eye(legal.shape[1])[np.where(legal, preferences, -np.inf).argmax(axis=1)]
         epsilon = self.explorer.epsilon
@@ -150,12 +169,13 @@ class DeepLearner(SiteLearner[P, Weights]):
         values = scores.q - self.caution * self.network.spread * scores.widths
         return np.where(self.choices.allowed(legal), values, -np.inf).argmax(axis=-1)
 
-    def _preferences(self, scores: Scores) -> Array:
-        q, u, widths = scores
+    def _preferences(self, x: Array, scores: Scores) -> Array:
+        q, hasty, u, widths = scores
         if self.explorer.exploring:
-            return u + widths
+            return u + widths - SETTINGS.boredom * np.array([*map(self.explorer.repeats, x)])
         bonus = self.explorer.beta * SETTINGS.bonus * self.explorer.signs - self.caution
-        return q + bonus * (self.network.spread or 1) * widths
+        values = hasty if self.explorer.haste else q
+        return values + bonus * (self.network.spread or 1) * widths
 
     def _scores(self, x: Array) -> Scores:
         with one_torch_thread():

@@ -11,7 +11,7 @@ from fedgym.core.types import Array
 from fedgym.federation.aggregation import Update
 
 LAST, GOES_ON, TERMINATES = range(3)  # a row is an observation alone, or a step that does this
-COLUMNS = ("x", "legal", "levels", "reward", "kind")
+COLUMNS = ("x", "legal", "levels", "reward", "explores", "kind")
 
 
 @stored_as("Trajectory")
@@ -23,6 +23,7 @@ class Trajectory(Record):
     legal: Array  # [n, D, L]
     levels: Array  # [n, D], the action
     reward: Array
+    explores: Array  # whether the action was chosen with no regard to Q, as in a log
     kind: Array
     ends_log: bool | None = None  # if so, training goes on until the values have settled
 
@@ -32,9 +33,10 @@ class Trajectory(Record):
 
     def __getitem__(self, rows: slice) -> Self:
         """Some rows. The last one's step is cut off, unless it terminates its episode."""
-        x, legal, levels, reward, kind = (getattr(self, name)[rows] for name in COLUMNS)
+        cut = {name: getattr(self, name)[rows] for name in COLUMNS}
+        kind = cut.pop("kind")
         kind = np.append(kind[:-1], kind[-1] * (kind[-1] == TERMINATES)).astype(kind.dtype)
-        return type(self)(x, legal, levels, reward, kind)
+        return type(self)(kind=kind, **cut)
 
     def summary(self) -> Summary:
         paid = self.reward[self.kind != LAST]

@@ -108,6 +108,7 @@ class RowsRules(UploadRules[Trajectory]):
         check_array("x", data.x, (n, len(sizes)), self.method.dtype.type)
         check_array("legal", data.legal, (n, *exists.shape), np.bool_)
         check_array("levels", data.levels, (n, len(exists)), np.int64, 0, exists.shape[1] - 1)
+        check_array("explores", data.explores, (n,), np.bool_)
         limits = self.method.layout.task.reward_limits or ()
         check_array("reward", data.reward, (n,), np.float64, *limits)
         labels = data.x[:, sizes > 0]
@@ -144,7 +145,7 @@ class UpdateRules(UploadRules[SiteUpdate]):
         limits = self.method.layout.task.reward_limits or ()
         check_array("rewards", data.rewards, (3,), np.float64, *limits)
         checks.integer("n_samples", data.n_samples, SETTINGS.least_steps, 10**9)
-        means = slice(2 + SETTINGS.waves, -len(self.method.layout.sizes))
+        means = slice(2, -len(self.method.layout.sizes))
         if np.delete(data.units, means).min() < 0 or not data.units[means.stop :].all():
             raise ValueError("units must have no spread below 0, and no deviation of 0")
 

@@ -1,9 +1,8 @@
-"""One network for the value Q, the width w, and the value U of the widths to come.
+"""One network for the values Q and H, the width w, and the value U of the widths to come.
 
 The width is that of random network distillation (Burda et al. 2019). A tower learns to predict
 fixed random Fourier features ("waves") of the observation for the action played, and so is wrong
-where it has no data. Their frequencies span a range, and each weighs by 1/(its usual error). So no
-length scale is needed: a frequency that noise makes unpredictable counts for little.
+where it has no data. The waves are many and long, so that noise in an observation averages out.
 """
 
 import copy
@@ -21,13 +20,12 @@ from fedgym.agents.deep.settings import SETTINGS
 from fedgym.agents.deep.weights import flat, set_flat
 from fedgym.core.types import Array
 
-LEAST_ERROR = 0.02  # added to each wave's usual error, so that no weight is infinite
-
 
 class Scores(NamedTuple):
     """Each [n, D, L]: for every level of every dimension of the action."""
 
     q: Array
+    hasty: Array
     u: Array
     widths: Array
 
@@ -35,9 +33,11 @@ class Scores(NamedTuple):
 class Network(nn.Module):
     """Three towers of two layers with LayerNorm, side by side on one encoder.
 
+    The first gives Q and H, the second U, and the third guesses the waves.
+
     Attributes:
-        units: The spreads of Q's and U's targets, each wave's usual error, and then the inputs'
-            means and deviations. They are measured, and not trained.
+        units: The spreads of Q's and U's targets, and then the inputs' means and deviations.
+            They are measured, and not trained.
     """
 
     units: Tensor
@@ -47,37 +47,31 @@ class Network(nn.Module):
     def __init__(self, inputs: Inputs, choices: tuple[int, ...]) -> None:
         super().__init__()
         hidden, waves, n = SETTINGS.hidden, SETTINGS.waves, math.prod(choices)
-        self.q, self.u = _zeros(hidden + 1, n + 1), _zeros(hidden + 1, n + 1)
+        self.q, self.u = _zeros(hidden + 1, 2 * (n + 1)), _zeros(hidden + 1, n + 1)
         self.guess, self.choices, self.inputs = _zeros(hidden + 1, n * waves), choices, inputs
         self.first = _uniform(inputs.fan_in, inputs.n_features + 1, 3 * hidden)
         self.second = _uniform(hidden, 3, hidden + 1, hidden)
-        d = inputs.n_entries
-        gains = torch.tensor(np.geomspace(*SETTINGS.frequencies, waves)).float()
-        frequencies = torch.randn(inputs.n_scores, n, waves) * gains / math.sqrt(d)
-        self.register_buffer("frequencies", frequencies.flatten(1))
+        d = inputs.n_entries  # distances grow as √d
+        frequencies = torch.randn(inputs.n_scores, n * waves) * SETTINGS.frequency / d ** (5 / 6)
+        self.register_buffer("frequencies", frequencies)
         self.register_buffer("phases", 2 * math.pi * torch.rand(n * waves))
-        units = torch.zeros(2), torch.ones(waves), torch.zeros(d), torch.ones(d)
-        self.register_buffer("units", torch.cat(units))
+        self.register_buffer("units", torch.cat([torch.zeros(2 + d), torch.ones(d)]))
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Q and U [n, D, L], and the squared errors [n, D, L, waves]."""
-        shape, (_, _, centre, spread) = (len(x), *self.choices), self.parts_of_units()
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Q, H and U [n, 3, D, L], and the waves' mean squared errors [n, D, L]."""
+        _, centre, spread = self.parts_of_units()
         scores, features = self.inputs(x, centre, spread)
         h = _affine(self.first, features).view(len(x), 3, -1).transpose(0, 1)
         h = torch.baddbmm(self.second[:, -1:], _activated(h), self.second[:, :-1])
         for_q, for_u, for_guess = _activated(h).unbind()
         waves = torch.addmm(self.phases, scores, self.frequencies).sin_()
-        errors = (_affine(self.guess, for_guess) - waves).square().view(*shape, -1)
-        q, u = _affine(self.q, for_q), _affine(self.u, for_u)  # a value, and then advantages
-        return (q[:, :1] + q[:, 1:]).view(shape), (u[:, :1] + u[:, 1:]).view(shape), errors
-
-    def squared_widths(self, errors: Tensor) -> Tensor:
-        """About 1 with no data, since a wave's mean square is ½."""
-        weights = 1 / (self.parts_of_units()[1] + LEAST_ERROR)
-        return errors @ (2 * weights / weights.sum())
+        misses = (_affine(self.guess, for_guess) - waves).view(len(x), *self.choices, -1)
+        heads = torch.cat([_affine(self.q, for_q), _affine(self.u, for_u)], 1).view(len(x), 3, -1)
+        values = heads[..., :1] + heads[..., 1:]  # a value, and then advantages
+        return values.view(len(x), 3, *self.choices), misses.square().mean(-1)
 
     def parts_of_units(self) -> tuple[Tensor, ...]:
-        return self.units.split_with_sizes([2, SETTINGS.waves, *[self.inputs.n_entries] * 2])
+        return self.units.split_with_sizes([2, *[self.inputs.n_entries] * 2])
 
     @property
     def spread(self) -> float:
@@ -86,8 +80,9 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def scores(self, x: Array) -> Scores:
-        q, u, errors = self(self.tensor(x))
-        return Scores(*(each.cpu().numpy() for each in (q, u, self.squared_widths(errors).sqrt_())))
+        values, errors = (each.cpu().numpy() for each in self(self.tensor(x)))
+        widths = SETTINGS.most_width * np.sqrt(2 * errors)  # a wave's mean square is ½
+        return Scores(values[:, 0], values[:, 1], values[:, 2], widths)
 
     def tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array.astype(np.float32)).to(self.units.device)

@@ -25,23 +25,24 @@ class Recording:
 
     def __init__(self, choices: Choices, dtype: np.dtype) -> None:
         self.choices, self.dtype, self.n_samples, self.ends_log = choices, dtype, 0, False
-        self.rows: list[tuple[Array, Array, Array, float, int]] = []
+        self.rows: list[tuple[Array, Array, Array, float, bool, int]] = []
 
-    def append(self, step: Step) -> None:
+    def append(self, step: Step, explores: bool = True) -> None:
         x, action, reward, next_x, next_legal, terminated, _ = step
         assert next_x is not None
         rows, x, levels = self.rows, self._stored(x), self.choices.levels(action)
         allowed = self.choices.exists  # a mask matters only where a state is backed up
         if rows and rows[-1][-1] == LAST and np.array_equal(rows[-1][0], x):
             allowed = rows.pop()[1]
-        rows.append((x, allowed, levels, reward, TERMINATES if terminated else GOES_ON))
+        rows.append((x, allowed, levels, reward, explores, TERMINATES if terminated else GOES_ON))
         if not terminated:
-            rows.append((self._stored(next_x), self.choices.allowed(next_legal), levels, 0.0, LAST))
+            allowed = self.choices.allowed(next_legal)
+            rows.append((self._stored(next_x), allowed, levels, 0.0, explores, LAST))
         self.n_samples += 1
 
     def take(self) -> Trajectory:
-        x, legal, levels, reward, kind = map(np.array, zip(*self.rows, strict=True))
-        taken = Trajectory(x, legal, levels, reward, kind, self.ends_log or None)
+        x, legal, levels, reward, explores, kind = map(np.array, zip(*self.rows, strict=True))
+        taken = Trajectory(x, legal, levels, reward, explores, kind, self.ends_log or None)
         self.rows, self.n_samples, self.ends_log = [], 0, False
         return taken
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedgym.agents.deep.messages import SiteUpdate, Trajectory, Weights
-from fedgym.agents.deep.settings import SETTINGS
 from fedgym.agents.deep.training import Trainer
 from fedgym.agents.served import SiteServer
 from fedgym.federation.aggregation import Rule, mean, returned
@@ -34,7 +33,7 @@ class RowsServer(SiteServer[Trajectory, Weights]):
 class WeightsServer(SiteServer[SiteUpdate, Weights]):
     """It adds updates as they come. A robust rule first waits for several sites', as in FedBuff.
 
-    With K sites an update counts for somewhat more than 1/K, since they point in different ways.
+    With K sites an update counts for 1/K. At more, their stale updates overshoot together.
 
     Args:
         n_head: How many of the weights are Q's last layer.
@@ -68,7 +67,7 @@ class WeightsServer(SiteServer[SiteUpdate, Weights]):
             updates = np.array(list(buffer.values()))
             combined = self.rule(updates, np.ones(updates.shape))
             step = returned("aggregate", self.rule, combined, change)
-            flat = self.latest.flat + step * len(buffer) / n_sites**SETTINGS.damping
+            flat = self.latest.flat + step * len(buffer) / n_sites
             shared = np.median(list(units.values()), axis=0)
             self.latest = Weights(flat.astype(np.float32), shared, self.latest.version + 1)
             buffer = {}

@@ -7,27 +7,33 @@ from dataclasses import dataclass
 class Settings:
     hidden: int = 128  # in each of a tower's two layers
     levels: int = 5  # of each dimension of a Box of actions
-    waves: int = 16  # for each action
-    frequencies: tuple[float, float] = 1.0, 8.0  # the least and the most, per unit of distance
+    waves: int = 32  # for each action
+    frequency: float = (
+        2.8  # per unit of distance, times d^−⅓ for d entries, or noise would look new
+    )
+    most_width: float = 3.0  # with no data at all. A new state among known ones has about 1
 
     learning_rate: float = 1e-3
-    batch: int = 128
+    batch: int = 64
     updates_per_step: float = 0.5
     updates_per_backup: int = 16  # for which targets are worked out at once
     block: int = 8  # steps in a row, along which a return is traced
-    trace: float = 0.9  # λ, which is halved after an action that is not the best
+    trace: float = 0.9  # λ
     gap: float = 0.8  # advantage learning widens the gaps between actions 1/(1 − gap) times
+    explored_weight: float = 0.2  # of an exploring step in Q's loss: they stray, and err the most
+    haste: int = 7  # H's horizon is this many times shorter than Q's
     curiosity_discount: float = 0.97  # of U
-    target_rate: float = 0.05  # how far the target network follows at each update
-    average_rate: float = 0.005  # the same for the network that `predict` uses
+    curiosity_gap: float = 0.5
+    average_rate: float = 0.005  # how far the network that `predict` uses follows at each update
 
     exploring: tuple[float, float] = 0.1, 0.7  # the share of steps, where widths are 0 and 1
     fading: float = 30_000  # steps, after which the same widths earn a smaller share
-    bonus: float = 0.3  # of a width, in units of Q's spread, in the other steps
+    bonus: float = 0.5  # of a width, in units of Q's spread, in the other steps
+    hasty_steps: int = 40  # that follow H, at the start of half of the other spells
+    boredom: float = 0.2  # what an exploring action loses each time that a spell repeats it
     epsilon: float = 0.05
 
     updates_at_a_site: float = 1.0  # for each step, since averaging takes some of their effect away
-    damping: float = 0.75  # of K sites' updates, each counts for K^−damping
     least_rows: int = 8  # in an upload
     least_steps: int = 100  # behind an update of the weights
     least_news: float = 1 / 16  # that a step counts for in the trigger: Q learns from any step

@@ -1,6 +1,7 @@
 """Q-learning from a replay buffer: at the server if rows are shared, and else at each site.
 
     Q(s, a) ← r + γ·max Q(s′, ·)          on the reward alone
+    H(s, a) ← r + γ⁷·max H(s′, ·)         the same in haste, so that a wasted step shows
     U(s, a) ← γ_U·max (w + U)(s′, ·)      on the widths alone, so the rewards' units do not matter
     w(s, a) ← 0                           by guessing its waves
 
@@ -29,31 +30,32 @@ def chosen(values: Array, levels: Array) -> Array:
 
 
 def returns(
-    online: Array, target: Array, blocks: dict[str, Array], discount: float, gap: float = 0.0,
+    values: Array, blocks: dict[str, Array], discount: float, gap: float,
     bounds: tuple[float, float] = (-np.inf, np.inf), after_the_end: float = 0.0,
     bonus: Array | float = 0.0,
 ) -> Array:  # fmt: skip
-    """The targets [T, n] of n blocks of T + 1 rows, from two networks' values [T + 1, n, D, L].
+    """The targets [T, n] of n blocks of T + 1 rows, from their values [T + 1, n, D, L].
 
-    The online one picks the best action and the other values it (double Q-learning), both with the
-    bonus. Errors are traced back with λ, which leaves Q* the fixed point whatever policy played
-    (Harutyunyan et al. 2016). A worse action loses `gap` times its shortfall (Baird 1995).
+    They are λ-returns (Peng and Williams 1996). What an exploring action fell short of the best is
+    not held against the steps before it (Harutyunyan et al. 2016), and halves λ. A worse action
+    loses `gap` times its shortfall (Baird 1995).
     """
-    kind, played = blocks["kind"], blocks["levels"]
-    best = np.where(blocks["legal"], online + bonus, -np.inf).argmax(axis=-1)
-    value = chosen(target + bonus, best).clip(*bounds)
-    shortfall = np.maximum(value - chosen(target + bonus, played), 0)
+    kind, played, explores = blocks["kind"], blocks["levels"], blocks["explores"]
+    best = np.where(blocks["legal"], values + bonus, -np.inf).argmax(axis=-1)
+    value = chosen(values + bonus, best).clip(*bounds)
+    shortfall = np.maximum(value - chosen(values + bonus, played), 0)
     future = np.where(kind[:-1] == TERMINATES, after_the_end, value[1:])
     targets = blocks["reward"][:-1] + discount * future - gap * shortfall[:-1]
-    traces = SETTINGS.trace * (1 + (best == played).mean(axis=-1)) / 2 * (kind != LAST)
-    traces, estimates = discount * traces[1:] * (kind[:-1] == GOES_ON), chosen(target, played)
+    expected = chosen(values, played) + (1 - gap) * shortfall * ~explores
+    traces = SETTINGS.trace * (1 - explores * (best != played).mean(axis=-1) / 2) * (kind != LAST)
+    traces = discount * traces[1:] * (kind[:-1] == GOES_ON)
     for t in reversed(range(len(targets) - 1)):
-        targets[t] += traces[t] * (targets[t + 1] - estimates[t + 1])
+        targets[t] += traces[t] * (targets[t + 1] - expected[t + 1])
     return targets
 
 
 class Trainer:
-    """It trains `online`. `target` follows it quickly, and `average` slowly.
+    """It trains `online`, which `average` follows slowly. LayerNorm stands in for a target network.
 
     Args:
         caution: For pessimism: backups use Q − caution·std(Q)·width.
@@ -73,7 +75,7 @@ class Trainer:
         capacity: int,
         rng: np.random.Generator,
     ) -> None:
-        self.online, self.target, self.average = first.copy(), first.copy(), first.copy()
+        self.online, self.average = first.copy(), first.copy()
         self.discount = discount
         self.caution = caution
         self.replay = Replay(capacity)
@@ -86,7 +88,7 @@ class Trainer:
     def learn(self, rows: Trajectory) -> None:
         self.replay.add(rows)
         _, mean, variance = self.replay.moments
-        self.units[2 + SETTINGS.waves :] = np.append(mean, variance**0.5 + 1e-6 * abs(mean) + 1e-12)
+        self.units[2:] = np.append(mean, variance**0.5 + 1e-6 * abs(mean) + 1e-12)
         self.owed += self.updates_per_step * rows.n_samples
         if rows.ends_log:
             self.owed = max(self.owed, SETTLING * max(1 / (1 - self.discount), 30))
@@ -110,60 +112,60 @@ class Trainer:
         targets, errors = self._targets(places, blocks | {"kind": kind}, steps)
         self.replay.prioritise(rows, errors)
         mean_reward = np.abs(blocks["reward"][:-1][steps]).mean()
-        spreads = max(targets[0].std(), mean_reward), targets[1].std() + 0.01
+        spreads = max(targets[0].std(), mean_reward), targets[2].std() + 0.03
         smoothing = min(1, updates / 100)
         self.units[:2] += (spreads - self.units[:2]) * (smoothing if self.units[0] else 1)
-        weights = np.broadcast_to(weights, steps.shape)[steps]
-        wave_errors = self._fit(rows, targets, weights / weights.mean(), updates, rate)
-        typical = self.units[2 : 2 + SETTINGS.waves]
-        typical += (wave_errors - typical) * smoothing
+        for_q = weights * np.where(blocks["explores"][:-1], SETTINGS.explored_weight, 1)
+        weights = np.array(np.broadcast_arrays(for_q, for_q, weights))[:, steps]
+        self._fit(rows, targets, weights / weights.mean(axis=1, keepdims=True), updates, rate)
         self.updates += updates
-        self._follow(self.target, SETTINGS.target_rate, updates)
-        self._follow(self.average, max(SETTINGS.average_rate, min(1, 10 / self.updates)), updates)
+        self._move_average(updates)
         self._adopt_units()
 
     def _targets(
         self, places: Array, blocks: dict[str, Array], steps: Array
     ) -> tuple[Array, Array]:
-        """The targets [2, n] of Q and U at the blocks' `steps`, and Q's absolute TD errors."""
+        """The targets [3, n] of Q, H and U at the blocks' `steps`, and Q's absolute TD errors."""
         distinct, of_row = np.unique(places, return_inverse=True)
-        x = self.replay.columns["x"][distinct]
-        (q, u, w), (old_q, old_u, _) = (
-            [each[of_row] for each in network.scores(x)] for network in (self.online, self.target)
+        scores = self.online.scores(self.replay.columns["x"][distinct])
+        q, hasty, u, w = (each[of_row] for each in scores)
+        penalty, bounds = self.caution * self.units[0] * w, self.replay.value_bounds
+        of_q, of_hasty = (
+            returns(values, blocks, discount, SETTINGS.gap, bounds(discount), bonus=-penalty)
+            for values, discount in ((q, self.discount), (hasty, self.discount**SETTINGS.haste))
         )
-        bounds, penalty = self.replay.value_bounds(self.discount), self.caution * self.units[0] * w
-        of_q = returns(q, old_q, blocks, self.discount, SETTINGS.gap, bounds, bonus=-penalty)
         w = w - chosen(w, blocks["levels"])[:-1][steps].mean()  # a constant would only add to U
-        unpaid, usual = blocks | {"reward": 0 * blocks["reward"]}, (old_u + w).max(axis=-1).mean()
-        of_u = returns(u, old_u, unpaid, SETTINGS.curiosity_discount, after_the_end=usual, bonus=w)
+        unpaid = blocks | {"reward": 0 * blocks["reward"], "explores": np.ones(places.shape, bool)}
+        of_u = returns(
+            u, unpaid, SETTINGS.curiosity_discount, SETTINGS.curiosity_gap,
+            after_the_end=(u + w).max(axis=-1).mean(), bonus=w,
+        )  # fmt: skip
         errors = np.abs(of_q - chosen(q, blocks["levels"])[:-1])
-        return np.array([of_q[steps], of_u[steps]]), errors[steps]
+        return np.array([of_q, of_hasty, of_u])[:, steps], errors[steps]
 
-    def _fit(self, rows: Array, targets: Array, weights: Array, updates: int, rate: float) -> Array:
+    def _fit(self, rows: Array, targets: Array, weights: Array, updates: int, rate: float) -> None:
         """Gradient steps. The losses and the last layers' rates are scaled by the targets' std."""
-        network = self.online
+        network, columns = self.online, self.replay.columns
         spreads = np.where(self.units[:2] > 0, self.units[:2], 1).astype(float)
         for group, unit in zip(self.optimiser.param_groups, [*spreads, 1], strict=True):
             group.update(lr=float(rate * SETTINGS.learning_rate * unit), eps=float(1e-8 / unit))
-        columns, per_spread = self.replay.columns, network.tensor(1 / spreads)
+        scales = np.sqrt(weights.T) / spreads[[0, 0, 1]]
         network.train()
         for batch in np.array_split(self.rng.permutation(len(rows)), min(updates, len(rows))):
-            q, u, errors = network(network.tensor(columns["x"][rows[batch]]))
+            values, errors = network(network.tensor(columns["x"][rows[batch]]))
             played = network.tensor(columns["levels"][rows[batch], :, None]).long()
-            values = torch.stack([each.gather(2, played).mean((1, 2)) for each in (q, u)], 1)
-            misses = ((values - network.tensor(targets[:, batch].T)) * per_spread).square().sum(1)
-            for_each_wave = played[..., None].expand(-1, -1, 1, SETTINGS.waves)
-            errors = errors.gather(2, for_each_wave).mean((1, 2))
-            loss = (misses * network.tensor(weights[batch]) + network.squared_widths(errors)).mean()
+            values = values.take_along_dim(played[:, None], -1).mean((2, 3))
+            misses = (values - network.tensor(targets[:, batch].T)) * network.tensor(scales[batch])
+            loss = misses.square().sum(1).mean() + 2 * errors.gather(2, played).mean()
             self.optimiser.zero_grad()
             loss.backward()
             self.optimiser.step()
         network.eval()
-        return errors.detach().mean(0).cpu().numpy()
 
     @torch.no_grad()
-    def _follow(self, follower: Network, rate: float, updates: int) -> None:
-        for own, leading in zip(follower.trained(), self.online.trained(), strict=True):
+    def _move_average(self, updates: int) -> None:
+        rate = max(SETTINGS.average_rate, min(1, 10 / self.updates))
+        for own, leading in zip(self.average.trained(), self.online.trained(), strict=True):
             own.lerp_(leading, 1 - math.pow(1 - rate, updates))
 
     def _adopt_units(self) -> None:
@@ -171,16 +173,16 @@ class Trainer:
             self.set_units(self.units)
 
     def set_units(self, units: Array) -> None:
-        for network in (self.online, self.target, self.average):
+        for network in (self.online, self.average):
             network.units.copy_(network.tensor(units))
 
     @property
     def networks(self) -> list[Weights]:
-        return [each.weights() for each in (self.online, self.target, self.average)]
+        return [self.online.weights(), self.average.weights()]
 
     @networks.setter
     def networks(self, stored: list[Weights]) -> None:
-        for network, weights in zip((self.online, self.target, self.average), stored, strict=True):
+        for network, weights in zip((self.online, self.average), stored, strict=True):
             network.load(weights)
 
     @property

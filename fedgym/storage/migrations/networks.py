@@ -34,7 +34,7 @@ def upgraded(old: Tree, method: Tree) -> Tree:
 
 def _server(old: Tree, method: Tree) -> Tree:
     server, weights = method.new_aggregator(), _weights(old["latest"], method)
-    server.trainer.networks, server.trainer.units = [weights] * 3, weights.units.copy()
+    server.trainer.networks, server.trainer.units = [weights] * 2, weights.units.copy()
     if old["data"]["rows"]:
         server.add("", rows := upgraded(old["data"]["rows"], method))
         for piece in method.upload_rules.pieces(rows, 2**20):
@@ -59,11 +59,11 @@ def _weights(model: Tree, method: Tree) -> Tree:
     first[rows] = w1 * old["gain"] / scaling.length
     q, head = np.vstack([w3, b3]) @ to_q, np.zeros((len(b2) + 1, 1))
     head[-1] = model.units.baseline / (1 - method.discount)
-    spreads, _, centre, spread = fresh.parts_of_units()
+    spreads, centre, spread = fresh.parts_of_units()
     for tensor, values in (
         (fresh.first[:, : len(b1)], np.vstack([first, b1])),
         (fresh.second[0], np.vstack([w2, b2])),
-        (fresh.q, np.hstack([head, q])),
+        (fresh.q, np.hstack([head, q] * 2)),
         (spreads, np.array([old["scale"], 0])),
         (centre, _placed(scaling.centre, numbers, np.zeros(len(sizes)))),
         (spread, _placed(scaling.spread, numbers, np.ones(len(sizes)))),
