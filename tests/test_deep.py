@@ -186,6 +186,26 @@ def test_pessimism_stays_with_the_log(device):
 
 
 @slow
+def test_pessimism_takes_no_value_below_the_least_return():
+    seen = np.random.default_rng(0).normal(size=(301, 8))
+    log = fedgym.Log(seen[:-1], np.arange(300) % 2, np.ones(300), None, seen[1:], np.zeros(300))
+    task = fedgym.Task(spaces.Box(-9, 9, (8,), float), spaces.Discrete(2))
+    careful = AsyncDQN(task, exploration="pessimism", beta=30, discount=0.9, seed=0).fit(log)
+    assert np.median(careful.estimate(seen)[0]) == pytest.approx(1, abs=0.5)
+
+
+@slow
+@pytest.mark.parametrize("n_sites", [1, 2])
+def test_with_weights_a_log_counts_in_full_however_many_sites_it_has(n_sites):
+    task, zeros = fedgym.Task(spaces.Discrete(1), spaces.Discrete(1)), np.zeros(200, int)
+    log = fedgym.Log(
+        zeros, zeros, zeros + 5, None, zeros, zeros == 0, sites=np.arange(200) % n_sites
+    )
+    team = AsyncDQN(task, n_agents=4, share="weights", discount=0.9, seed=0).fit(log)
+    assert team.estimate(0)[0] == pytest.approx([5], abs=0.2)
+
+
+@slow
 @pytest.mark.parametrize("cls", [AsyncNLSVIUCB, AsyncThompson, Independent, Pooled])
 def test_neural_with_a_discount_is_the_same_learner(cls):
     env = gym.make("Pendulum-v1", max_episode_steps=20)
@@ -232,6 +252,7 @@ def test_a_served_team_shares_weights_and_survives_restarts(deployment, tmp_path
             play([site], env, 1)
         assert deployment.samples() == {"north": sent}
     assert site.learner.model.version == 2
+    assert site.learner.explorer.steps == 260
     deployment.kill()
     assert deployment.start().connect("south").learner.model.version == 2
 

@@ -119,8 +119,10 @@ class AsyncDQN(Federation):
     """Asynchronous deep Q-learning that explores. Actions may be Discrete, MultiDiscrete or a Box.
 
     Act    argmax (w + U) for a share of the steps that falls with the widths w, and else argmax Q
+           or, early in some episodes, argmax H
     Talk   when Σ w² ≥ α, also within an episode
-    Learn  Q from the rewards; w from what the network has seen; U, the value of the widths to come
+    Learn  Q and the hastier H from the rewards; w from what the network has seen; and U, the value
+           of the widths to come
 
     Args:
         discount: γ.

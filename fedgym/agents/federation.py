@@ -276,6 +276,10 @@ class Federation(ServedTeam):
 
     def _hand_in(self, senders: Collection[int]) -> None:
         """The server replies once every upload is in, so that each reply rests on the whole log."""
+        if self.share == "weights":  # networks that were fitted apart do not average well
+            for m in senders:
+                self.clients[m].refresh()
+                self.clients[m].exchange()
         synchronise([self.clients[m] for m in senders], [self._lines[m] for m in senders])
 
     def _keep_sites_apart(self, log: Log, new: list[str | float]) -> None:

@@ -82,6 +82,7 @@ class SiteLearner(Learner[P, M]):
 
     model: M
     unsent: object
+    explorer: object = None  # how far its exploring has faded, if the model does not tell
     step: int
     n_sent: int
     n_wild = 0  # of the unsent rows

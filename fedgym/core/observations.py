@@ -122,6 +122,8 @@ class Encoder:
         held = _part(obs, ("action_mask",), "observation") if self.holds_mask else None
         for given in (held, action_mask):
             if given is not None:
+                if not self.n_actions:
+                    raise ValueError("action masks are for Discrete actions")
                 flags = checks.mask("action_mask", given, (*x.shape[:-1], self.n_actions))
                 allowed = flags if allowed is None else allowed & flags
         return allowed

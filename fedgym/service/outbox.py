@@ -59,6 +59,8 @@ class JournalledOutbox(Outbox[Payload]):
                 query = f"UPDATE entries SET upload = ? WHERE {DATA} AND upload IS NULL"
                 self.execute(query, (fresh[0].id,))
                 self.journal.replace(unsent=[state.snapshot(self.learner.unsent)])
+                if self.learner.explorer:
+                    self.journal.replace(explorer=[state.snapshot(self.learner.explorer)])
                 for name, piece, _ in fresh:
                     row = name, wire.pack({"id": name, "data": piece}), time.time()
                     self.execute("INSERT INTO uploads (id, content, made) VALUES (?, ?, ?)", row)

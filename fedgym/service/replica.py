@@ -59,6 +59,8 @@ class Replica(Client):
             ]
             entries = self.journal.news(everything=True)
             self._apply([each for each in entries if each[0] in ("unsent", "learnt")])
+            for stored in self.journal.read("explorer"):
+                state.restore(self.learner.explorer, stored)
             for model in self.journal.read("model") or [self.learner.model]:
                 self.learner.download(team.upgraded(model))
             self._apply([each for each in entries if each[0] not in ("unsent", "learnt")])

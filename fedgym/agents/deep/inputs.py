@@ -41,8 +41,10 @@ class Inputs(nn.Module):
         blank = torch.zeros(2, self.n_entries)
         try:
             self.n_features = self(blank, blank[0], 1 + blank[0])[1].shape[1]
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise ValueError(f"the encoder cannot take a batch of {space}: {error}") from error
+        except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"the encoder cannot take a batch of {space} to a tensor: {error}"
+            ) from error
         self.fan_in = self.n_features if self.encoder else self.n_entries
 
     def forward(self, x: Tensor, centre: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:

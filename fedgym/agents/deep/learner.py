@@ -94,6 +94,7 @@ class DeepLearner(SiteLearner[P, Weights]):
 
     saved: tuple[str, ...] = ("model", "unsent", "explorer", "rng", "news", "n_sent")
     unsent: Recording
+    explorer: Explorer
     least_steps: int
     network: Network
 
@@ -153,7 +154,7 @@ class DeepLearner(SiteLearner[P, Weights]):
     def estimate(self, x: Array, steps: Array) -> tuple[Array, Array]:
         q, _, _, widths = scores = self._scores(x)
         best = np.take_along_axis(q, self._best(scores, None)[..., None], -1)
-        gap = SETTINGS.gap if self.network.units[1] else 0  # which only training has widened
+        gap = SETTINGS.gap if self.network.units[1] else 0  # a migrated Q has plain gaps
         return (q + gap * np.maximum(best - q, 0)).astype(float), widths.astype(float)
 
     def probabilities(self, x: Array, legal: Array | None, step: int | None) -> Array:
@@ -238,16 +239,22 @@ class WeightsLearner(DeepLearner[SiteUpdate]):
         if self.unsent.n_samples * self.trainer.updates_per_step >= SETTINGS.updates_per_backup:
             self._train()
 
+    def keep_log(self, log: "Steps", ends_log: bool = True) -> None:
+        super().keep_log(log)  # no other site's rows follow in its own buffer
+
     def upload(self) -> SiteUpdate | None:
         if self.n_unsent < self.least_steps:
             return None
+        ends_log = self.unsent.ends_log or None
         self._train()
         now, units, paid = self.network.weights().flat, self.trainer.units.copy(), self.rewards
         change, self.base, self.rewards = now - self.base, now, paid[:0]
         change[: self.network.q.numel()] /= units[0] or 1
         self.news, self.n_sent = 0.0, self.n_sent + len(paid)
         rewards = np.array([paid.mean(), paid.min(), paid.max()])
-        return SiteUpdate(change, units=units, n_samples=len(paid), rewards=rewards)
+        return SiteUpdate(
+            change, units=units, n_samples=len(paid), rewards=rewards, ends_log=ends_log
+        )
 
     def download(self, model: Weights) -> None:
         """Take the server's weights, plus its own change since its last upload."""

@@ -49,7 +49,7 @@ class Trajectory(Record):
 @stored_as("NetworkWeights")
 @dataclass(frozen=True, eq=False)
 class Weights(Record):
-    flat: Array  # all that is trained, beginning with Q's last layer
+    flat: Array  # all that is trained, beginning with the last layer of Q and H
     units: Array  # what `Network.units` holds
     version: int = 0  # how many uploads it rests on
 
@@ -57,11 +57,12 @@ class Weights(Record):
 @stored_as("SiteUpdate")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SiteUpdate(Update):
-    """Q's last layer changes in units of its spread, so that a compressor sees one scale."""
+    """The last layer of Q and H changes in units of Q's spread, so a compressor sees one scale."""
 
     units: Array  # by the site's own data
     n_samples: int
     rewards: Array  # their mean, least and most
+    ends_log: bool | None = None
 
     def summary(self) -> Summary:
         mean, least, most = self.rewards.tolist()

@@ -51,7 +51,7 @@ class Network(nn.Module):
         self.guess, self.choices, self.inputs = _zeros(hidden + 1, n * waves), choices, inputs
         self.first = _uniform(inputs.fan_in, inputs.n_features + 1, 3 * hidden)
         self.second = _uniform(hidden, 3, hidden + 1, hidden)
-        d = inputs.n_entries  # distances grow as √d
+        d = inputs.n_entries  # distances grow as √d. Waves lengthen by ∛d more, or noise looks new
         frequencies = torch.randn(inputs.n_scores, n * waves) * SETTINGS.frequency / d ** (5 / 6)
         self.register_buffer("frequencies", frequencies)
         self.register_buffer("phases", 2 * math.pi * torch.rand(n * waves))

@@ -33,10 +33,11 @@ class RowsServer(SiteServer[Trajectory, Weights]):
 class WeightsServer(SiteServer[SiteUpdate, Weights]):
     """It adds updates as they come. A robust rule first waits for several sites', as in FedBuff.
 
-    With K sites an update counts for 1/K. At more, their stale updates overshoot together.
+    With K sites an update counts for 1/K: with a larger weight, stale updates overshoot together.
+    Sites fit a log in turn, so then K counts only those that have been heard from.
 
     Args:
-        n_head: How many of the weights are Q's last layer.
+        n_head: How many of the weights are the last layer of Q and H.
 
     Attributes:
         units: Each active site's. The model has their median.
@@ -67,7 +68,9 @@ class WeightsServer(SiteServer[SiteUpdate, Weights]):
             updates = np.array(list(buffer.values()))
             combined = self.rule(updates, np.ones(updates.shape))
             step = returned("aggregate", self.rule, combined, change)
-            flat = self.latest.flat + step * len(buffer) / n_sites
+            flat = self.latest.flat + step * len(buffer) / (
+                len(units) if upload.ends_log else n_sites
+            )
             shared = np.median(list(units.values()), axis=0)
             self.latest = Weights(flat.astype(np.float32), shared, self.latest.version + 1)
             buffer = {}

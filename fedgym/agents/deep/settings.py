@@ -8,9 +8,7 @@ class Settings:
     hidden: int = 128  # in each of a tower's two layers
     levels: int = 5  # of each dimension of a Box of actions
     waves: int = 32  # for each action
-    frequency: float = (
-        2.8  # per unit of distance, times d^−⅓ for d entries, or noise would look new
-    )
+    frequency: float = 2.8  # of the waves, over a single number
     most_width: float = 3.0  # with no data at all. A new state among known ones has about 1
 
     learning_rate: float = 1e-3

@@ -129,11 +129,8 @@ class Trainer:
         distinct, of_row = np.unique(places, return_inverse=True)
         scores = self.online.scores(self.replay.columns["x"][distinct])
         q, hasty, u, w = (each[of_row] for each in scores)
-        penalty, bounds = self.caution * self.units[0] * w, self.replay.value_bounds
-        of_q, of_hasty = (
-            returns(values, blocks, discount, SETTINGS.gap, bounds(discount), bonus=-penalty)
-            for values, discount in ((q, self.discount), (hasty, self.discount**SETTINGS.haste))
-        )
+        of_q = self._rewarded(q, w, blocks, self.discount)
+        of_hasty = self._rewarded(hasty, w, blocks, self.discount**SETTINGS.haste)
         w = w - chosen(w, blocks["levels"])[:-1][steps].mean()  # a constant would only add to U
         unpaid = blocks | {"reward": 0 * blocks["reward"], "explores": np.ones(places.shape, bool)}
         of_u = returns(
@@ -142,6 +139,14 @@ class Trainer:
         )  # fmt: skip
         errors = np.abs(of_q - chosen(q, blocks["levels"])[:-1])
         return np.array([of_q, of_hasty, of_u])[:, steps], errors[steps]
+
+    def _rewarded(
+        self, values: Array, w: Array, blocks: dict[str, Array], discount: float
+    ) -> Array:
+        """Returns on the rewards. Pessimism takes no value below the least that is possible."""
+        least, most = self.replay.value_bounds(discount)
+        penalty = np.minimum(self.caution * self.units[0] * w, np.maximum(values - least, 0))
+        return returns(values, blocks, discount, SETTINGS.gap, (least, most), bonus=-penalty)
 
     def _fit(self, rows: Array, targets: Array, weights: Array, updates: int, rate: float) -> None:
         """Gradient steps. The losses and the last layers' rates are scaled by the targets' std."""

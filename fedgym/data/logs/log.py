@@ -260,7 +260,10 @@ def _has_parts(row: Unchecked) -> bool:
 
 def _column(name: str, values: Unchecked) -> pd.Series:
     if np.ndim(values) != 1:
-        raise ValueError(f"{name} must have one value for each row, got shape {np.shape(values)}")
+        why = ": logs are for Discrete actions" if name == "actions" else ""
+        raise ValueError(
+            f"{name} must have one value for each row, got shape {np.shape(values)}{why}"
+        )
     return pd.Series(values).reset_index(drop=True)
 
 
