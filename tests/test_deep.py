@@ -62,7 +62,7 @@ def test_a_replay_buffer_holds_the_latest_steps_each_before_its_next_observation
 
 
 @slow
-@pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.parametrize("unit", [1e-12, 1e15])
 def test_it_opens_a_lock_in_any_units(unit):
     env = gym.wrappers.TransformReward(make("CombinationLock", horizon=4), lambda r: unit * r)
     result = fedgym.run(AsyncDQN(env, seed=0), env, steps=2000, eval_every=500, seed=0)
@@ -229,6 +229,12 @@ def test_neural_with_a_discount_is_the_same_learner(cls):
 def test_what_has_no_meaning_is_refused(cls, options, cause):
     with pytest.raises(ValueError, match=cause):
         cls(gym.make("CartPole-v1"), **options)
+
+
+def test_a_reward_past_single_precision_is_refused():
+    agent = AsyncDQN(fedgym.Task(spaces.Discrete(1), spaces.Discrete(2)))
+    with pytest.raises(ValueError, match="reward_limits"):
+        agent.observe(0, 0, 1e21, 0, True, False)
 
 
 @pytest.mark.parametrize("functions", ["tabular", "neural"])

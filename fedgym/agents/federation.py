@@ -258,7 +258,7 @@ class Federation(ServedTeam):
 
     def _deep_q_learning(self, exploration: object, beta: Beta, ridge: float | None) -> Method:
         checks.require("torch", "torch")
-        from fedgym.agents.deep.method import DeepQLearning
+        from fedgym.agents.deep.method import LARGEST_REWARD, DeepQLearning
 
         given = {"ridge": ridge, "personal": self.personal or None, "half_life": self.half_life}
         given |= self.promise._asdict()
@@ -267,6 +267,8 @@ class Federation(ServedTeam):
                 f'{unfit[0]} has no meaning for the deep team, which "neural" with a discount is: '
                 'leave it out, or use functions="kernel"'
             )
+        limits = np.clip(self.reward_limits or (-np.inf, np.inf), -LARGEST_REWARD, LARGEST_REWARD)
+        self.reward_limits = tuple(limits.tolist())
         settings = cast(float, self.discount), exploration, beta, self.n_agents, self.seed
         return DeepQLearning(self.encoder, *settings, share=self.share, **self.deep_options)
 

@@ -30,6 +30,7 @@ from fedgym.storage import state
 from fedgym.storage.migrations import networks
 
 MOST_CHOICES = 10_000  # D·L
+LARGEST_REWARD = 1e15  # Adam squares gradients of 1/reward, in single precision
 
 
 class DeepQLearning(Method):
