@@ -24,6 +24,11 @@ P = TypeVar("P", Trajectory, SiteUpdate)
 MEAN_SPELL = 200  # steps by which exploring may run ahead of its share, or behind, in an episode
 
 
+def _key(x: Array) -> int:
+    """Short, since an observation may be an image, and the same in every process."""
+    return zlib.crc32(x.tobytes())
+
+
 class Explorer:
     """Decides when to explore. The share of exploring steps falls as the widths found shrink.
 
@@ -61,18 +66,19 @@ class Explorer:
         return min(self.beta * SETTINGS.epsilon / (5 if self.exploring else 1), 1)
 
     def repeats(self, x: Array) -> Array:
-        return self.plays.get(zlib.crc32(x.tobytes()), np.zeros(self.signs.shape))
+        return self.plays.get(_key(x), np.zeros(self.signs.shape))
 
     def count(self, step: Step, levels: Array, width: float, rng: np.random.Generator) -> None:
         if self.exploring:
             played = np.arange(self.signs.shape[1]) == levels[:, None]
-            self.plays[zlib.crc32(step.x.tobytes())] = self.repeats(step.x) + played
+            self.plays[_key(step.x)] = self.repeats(step.x) + played
             self.largest = max(self.largest, width)
         least, most = SETTINGS.exploring
         self.steps += 1  # where widths never vanish, as in a continuous world, they count for less
         novelty = min(self.novelty, 1) / math.sqrt(1 + self.steps / SETTINGS.fading)
         share = min(self.beta * (least + (most - least) * novelty), 0.9)
-        self.owed, self.haste = self.owed + share - self.exploring, max(self.haste - 1, 0)
+        self.owed = self.owed + share - self.exploring
+        self.haste = max(self.haste - 1, 0)
         ends = step.terminated or step.truncated
         if ends or (-self.owed if self.exploring else self.owed) > self.patience:
             self.novelty += 0.1 * (self.largest - self.novelty) * self.exploring
@@ -83,7 +89,7 @@ class Explorer:
 
 
 class DeepLearner(SiteLearner[P, Weights]):
-    """Exploring, it plays argmax (w + U). Otherwise it plays argmax (Q + β·std(Q)·w), or H's.
+    """Exploring, it plays argmax (w + U). Otherwise it plays argmax (Q or H + a little of w).
 
     Args:
         caution: For pessimism: values are Q − caution·std(Q)·width.

@@ -62,7 +62,7 @@ class SiteUpdate(Update):
     units: Array  # by the site's own data
     n_samples: int
     rewards: Array  # their mean, least and most
-    ends_log: bool | None = None
+    ends_log: bool | None = None  # if so, it is a site's fit to its whole log
 
     def summary(self) -> Summary:
         mean, least, most = self.rewards.tolist()

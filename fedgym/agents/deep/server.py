@@ -68,9 +68,8 @@ class WeightsServer(SiteServer[SiteUpdate, Weights]):
             updates = np.array(list(buffer.values()))
             combined = self.rule(updates, np.ones(updates.shape))
             step = returned("aggregate", self.rule, combined, change)
-            flat = self.latest.flat + step * len(buffer) / (
-                len(units) if upload.ends_log else n_sites
-            )
+            among = len(units) if upload.ends_log else n_sites
+            flat = self.latest.flat + step * len(buffer) / among
             shared = np.median(list(units.values()), axis=0)
             self.latest = Weights(flat.astype(np.float32), shared, self.latest.version + 1)
             buffer = {}

@@ -41,9 +41,10 @@ def returns(
     loses `gap` times its shortfall (Baird 1995).
     """
     kind, played, explores = blocks["kind"], blocks["levels"], blocks["explores"]
-    best = np.where(blocks["legal"], values + bonus, -np.inf).argmax(axis=-1)
-    value = chosen(values + bonus, best).clip(*bounds)
-    shortfall = np.maximum(value - chosen(values + bonus, played), 0)
+    with_bonus = values + bonus
+    best = np.where(blocks["legal"], with_bonus, -np.inf).argmax(axis=-1)
+    value = chosen(with_bonus, best).clip(*bounds)
+    shortfall = np.maximum(value - chosen(with_bonus, played), 0)
     future = np.where(kind[:-1] == TERMINATES, after_the_end, value[1:])
     targets = blocks["reward"][:-1] + discount * future - gap * shortfall[:-1]
     expected = chosen(values, played) + (1 - gap) * shortfall * ~explores
