@@ -48,6 +48,13 @@ def clinic():
     return make("DatasetBandit", data=clinic_table(), label="outcome")
 
 
+def pictures():
+    def drawn(obs):
+        return np.eye(20, dtype=np.uint8) * int(100 + 20 * obs[1])
+
+    return gym.wrappers.TransformObservation(cart(), drawn, spaces.Box(0, 255, (20, 20), np.uint8))
+
+
 def cards():
     return gym.make("Blackjack-v1")
 
@@ -149,6 +156,9 @@ CASES = {
     "sums-only": Case("Federation", clinic, TWO | {"min_batch": 4}, {}, 30),
     "private": Case("Federation", clinic, TWO | {"privacy": fedgym.Privacy(8)}, {}, 30),
     "fitted-q": Case("AsyncNLSVIUCB", cart, {"functions": "neural", "discount": 0.9}, {}, 1),
+    "fitted-q-images": Case(
+        "Federation", pictures, {"functions": "neural", "discount": 0.9}, {}, 1
+    ),
     "FedLCBQ": Case("FedLCBQ", river, TWO),
     "apart": Case("Federation", lambda: Opposed(bandit()), TWO | {"personal": True}, {}, 40),
     "personal-mdp": Case("Federation", river, TWO | {"personal": True, "functions": "tabular"}),

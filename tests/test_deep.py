@@ -15,8 +15,9 @@ import fedgym
 from fedgym.agents import AsyncDQN, AsyncNLSVIUCB, AsyncThompson, Independent, Pooled
 from fedgym.agents.deep.choices import Choices
 from fedgym.agents.deep.messages import GOES_ON, LAST, TERMINATES
-from fedgym.agents.deep.replay import Recording, Replay
+from fedgym.agents.deep.replay import Recording, Replay, stored_type
 from fedgym.agents.deep.training import returns
+from fedgym.core.observations import Encoder
 from fedgym.federation.seams import Step
 
 SHARES = pytest.mark.parametrize("share", ["rows", "weights"])
@@ -130,6 +131,24 @@ def test_it_learns_in_any_spaces(shown, actions, share):
 
 
 @slow
+def test_an_image_among_other_parts_gets_a_cnn_and_is_stored_as_bytes():
+    image = spaces.Box(0, 255, (40, 40, 3), np.uint8)
+    shown = spaces.Dict(image=image, lights=spaces.MultiBinary(2))
+    team = AsyncDQN(env := Aim(shown, spaces.Discrete(2)), seed=0)
+    assert fedgym.run(team, env, steps=300, eval_every=300, seed=0).evaluations["return"].max() == 0
+    assert team.server.trainer.replay.columns["x"].dtype == np.uint8
+    assert len(team.server.model("").flat) < 128 * spaces.flatdim(image)  # one dense layer's
+
+
+@pytest.mark.parametrize("n", [256, 257, 70_000])
+def test_a_discrete_observation_is_stored_exactly(n):
+    task = fedgym.Task(spaces.Discrete(n, start=-5), spaces.Discrete(1))
+    recording = Recording(Choices(task.action_space), stored_type(Encoder(task)))
+    recording.append(Step(x := np.array([n - 1.0]), 0, 0, x, None, True, False))
+    assert recording.take().x.item() == n - 1
+
+
+@slow
 def test_images_are_stored_as_bytes_and_reach_an_encoder_in_their_own_shape():
     shown, shapes = spaces.Box(0, 255, (84, 84, 4), np.uint8), set()
 
@@ -203,6 +222,14 @@ def test_with_weights_a_log_counts_in_full_however_many_sites_it_has(n_sites):
     )
     team = AsyncDQN(task, n_agents=4, share="weights", discount=0.9, seed=0).fit(log)
     assert team.estimate(0)[0] == pytest.approx([5], abs=0.2)
+
+
+@slow
+def test_a_robust_rule_says_that_a_log_has_too_few_sites():
+    task, zeros = fedgym.Task(spaces.Discrete(1), spaces.Discrete(1)), np.zeros(200, int)
+    team = AsyncDQN(task, n_agents=4, share="weights", aggregate="median", discount=0.9)
+    with pytest.warns(UserWarning, match="waits for more sites"):
+        team.fit(fedgym.Log(zeros, zeros, zeros + 5, None, zeros, zeros == 0))
 
 
 @slow

@@ -1,6 +1,7 @@
 """Every release's checkpoints hold the same data, predict the same, and go on learning.
 
 `checkpoints` holds those of stored_cases.py, and `held.json` what release 618ae20 found in them.
+That release also wrote the folder 618ae20-images.
 Never write these files again.
 """
 
@@ -31,7 +32,7 @@ def test_an_old_agent_is_whole_and_goes_on_learning(path, tmp_path):
     found = what_it_holds(agent, case)
     before = found.pop("values")
     held = expected.pop("values")
-    if path.stem == "fitted-q":  # the deep team has widths of another kind
+    if path.stem.startswith("fitted-q"):  # the deep team has widths of another kind
         before, held = (
             np.reshape(each, (-1, 2, 2))[:, 0].ravel().tolist() for each in (before, held)
         )
@@ -48,7 +49,7 @@ def test_an_old_agent_is_whole_and_goes_on_learning(path, tmp_path):
     if path.stem not in ("RandomAgent", "FedLCBQ"):  # these do not learn by playing
         after = what_it_holds(agent, case)["values"]
         assert np.isfinite(after).all()
-        assert after[:2] != before[:2] if path.stem == "fitted-q" else after != before
+        assert after[:2] != before[:2] if path.stem.startswith("fitted-q") else after != before
 
 
 @pytest.mark.parametrize("name", ["bandit", "control", "federated"])

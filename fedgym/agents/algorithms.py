@@ -1,6 +1,6 @@
 """The paper's two algorithms, two that differ only in how they explore, and the deep team."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from fedgym.agents.averaging import Aggregate, AveragingParts, Faults
 from fedgym.agents.federation import Alpha, Beta, Federation
@@ -163,3 +163,8 @@ class AsyncDQN(Federation):
             env, functions="neural", n_agents=n_agents, exploration=exploration, trigger=trigger,
             alpha=alpha, beta=beta, discount=discount, share=share, seed=seed,
         )  # fmt: skip
+
+    def _hand_in(self, senders: Collection[int]) -> None:
+        super()._hand_in(senders)
+        if self.share == "weights" and self.server.buffer.keys() >= set(senders):
+            self.caution("its robust rule waits for more sites than the log has")

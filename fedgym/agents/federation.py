@@ -258,7 +258,7 @@ class Federation(ServedTeam):
 
     def _deep_q_learning(self, exploration: object, beta: Beta, ridge: float | None) -> Method:
         checks.require("torch", "torch")
-        from fedgym.agents.deep.method import LARGEST_REWARD, DeepQLearning
+        from fedgym.agents.deep.method import DeepQLearning
 
         given = {"ridge": ridge, "personal": self.personal or None, "half_life": self.half_life}
         given |= self.promise._asdict()
@@ -267,10 +267,12 @@ class Federation(ServedTeam):
                 f'{unfit[0]} has no meaning for the deep team, which "neural" with a discount is: '
                 'leave it out, or use functions="kernel"'
             )
-        limits = np.clip(self.reward_limits or (-np.inf, np.inf), -LARGEST_REWARD, LARGEST_REWARD)
-        self.reward_limits = tuple(limits.tolist())
-        settings = cast(float, self.discount), exploration, beta, self.n_agents, self.seed
-        return DeepQLearning(self.encoder, *settings, share=self.share, **self.deep_options)
+        method = DeepQLearning(
+            self.encoder, cast(float, self.discount), exploration, beta, self.n_agents, self.seed,
+            self.share, convolves=self._settle("convolves", True), **self.deep_options,
+        )  # fmt: skip
+        self.reward_limits = method.reward_limits
+        return method
 
     def _learner(self, index: int | None) -> Learner:
         """Under sums a team of one predicts with its agent's model, which has the unsent rows."""
@@ -278,7 +280,7 @@ class Federation(ServedTeam):
 
     def _hand_in(self, senders: Collection[int]) -> None:
         """The server replies once every upload is in, so that each reply rests on the whole log."""
-        if self.share == "weights":  # networks that were fitted apart do not average well
+        if self.method.fits_in_turn:
             for m in senders:
                 self.clients[m].refresh()
                 self.clients[m].exchange()

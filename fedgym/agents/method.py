@@ -17,6 +17,7 @@ class Method(ABC):
         alpha: The trigger's threshold, unless the user sets one.
         batch: The least number of rows in a sum, where only sums leave a site.
         counts_steps: Whether the policy depends on a step that observations do not show.
+        fits_in_turn: Whether each site fits its part of a log from the model so far.
     """
 
     functions: Tree = None
@@ -25,7 +26,7 @@ class Method(ABC):
     alpha: float
     ridge: float | None = None
     batch: int | None = None
-    counts_steps = False
+    counts_steps = fits_in_turn = False
 
     @abstractmethod
     def new_learner(self, index: int, seed: int, noise: Noise | None) -> SiteLearner: ...

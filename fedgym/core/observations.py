@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from scipy.linalg.blas import dasum
 
 from fedgym.core import checks
@@ -15,11 +15,14 @@ from fedgym.core.task import Task
 from fedgym.core.types import Action, Array, Integers, Observation, Unchecked
 
 
-class _Leaf(NamedTuple):
+class Leaf(NamedTuple):
+    """A part of an observation that is no Tuple or Dict."""
+
     path: tuple[str | int, ...]
     shape: tuple[int, ...]
     sizes: Array  # per entry: how many values it takes, or 0 if it is continuous
     start: Array | None  # per entry: its lowest value; None for a Box
+    dtype: DTypeLike  # one that holds its entries as they are encoded
 
 
 class Encoder:
@@ -159,10 +162,10 @@ class Encoder:
         shape = np.shape(_part(obs, leaf.path, "observation"))
         return () if self._fits(shape, leaf) or len(shape) <= len(leaf.shape) else shape[:1]
 
-    def _fits(self, shape: tuple[int, ...], leaf: _Leaf) -> bool:
+    def _fits(self, shape: tuple[int, ...], leaf: Leaf) -> bool:
         return shape == leaf.shape or shape == (self.n_actions, self.task.arm_dim)
 
-    def _read(self, leaf: _Leaf, obs: Observation, batch: tuple[int, ...], name: str) -> Array:
+    def _read(self, leaf: Leaf, obs: Observation, batch: tuple[int, ...], name: str) -> Array:
         values = checks.floats(name, _part(obs, leaf.path, name) if leaf.path else obs)
         shape = values.shape
         if shape != batch + leaf.shape and not (
@@ -199,7 +202,7 @@ def _part(obs: Unchecked, path: tuple[str | int, ...], name: str) -> Unchecked:
     return obs
 
 
-def _leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[_Leaf]:
+def _leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[Leaf]:
     if isinstance(space, spaces.Dict):
         for key, part in space.items():
             yield from _leaves(part, (*path, key))
@@ -207,11 +210,12 @@ def _leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[_Leaf]
         for position, part in enumerate(space):
             yield from _leaves(part, (*path, position))
     elif isinstance(space, spaces.Box | spaces.MultiBinary):
-        yield _Leaf(path, space.shape, np.zeros(math.prod(space.shape), np.int64), None)
-    elif isinstance(space, spaces.Discrete):
-        yield _Leaf(path, (), np.array([space.n]), np.array([space.start]))
-    elif isinstance(space, spaces.MultiDiscrete):
-        yield _Leaf(path, space.shape, space.nvec.ravel().astype(np.int64), space.start.ravel())
+        dtype = space.dtype if isinstance(space, spaces.Box) else bool
+        yield Leaf(path, space.shape, np.zeros(math.prod(space.shape), np.int64), None, dtype)
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        dtype = np.min_scalar_type(sizes.max(initial=1) - 1)
+        yield Leaf(path, space.shape or (), sizes.astype(np.int64), np.ravel(space.start), dtype)
     else:
         raise ValueError(
             "observations must be Discrete, MultiDiscrete, MultiBinary, Box, or a Tuple or Dict "

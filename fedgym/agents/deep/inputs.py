@@ -4,11 +4,10 @@ import copy
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from fedgym.agents.deep.weights import mapped
-from fedgym.core.observations import Encoder
+from fedgym.core.observations import Encoder, Leaf
 from fedgym.core.types import Tree
 
 OUTLIER = 9.0  # standard scores are clipped here
@@ -20,12 +19,13 @@ class Inputs(nn.Module):
 
     Args:
         encoder: The user's module, if any.
+        convolves: Whether, with no such module, images get a CNN.
     """
 
     discrete: Tensor
     offsets: Tensor
 
-    def __init__(self, layout: Encoder, encoder: nn.Module | None) -> None:
+    def __init__(self, layout: Encoder, encoder: nn.Module | None, convolves: bool) -> None:
         super().__init__()
         if not isinstance(encoder, nn.Module | None):
             raise ValueError(f"encoder must be a torch module, got {encoder!r}")
@@ -35,8 +35,8 @@ class Inputs(nn.Module):
         self.register_buffer("discrete", torch.tensor(layout.sizes > 0))
         self.register_buffer("offsets", torch.tensor(widths.cumsum() - widths))
         self.is_raw, self.encoder = encoder is not None, copy.deepcopy(encoder)
-        if encoder is None and _is_image(space):
-            self.encoder = Convolutions(space.shape or ())
+        if encoder is None and convolves and any(map(_is_image, layout.leaves)):
+            self.encoder = SideBySide(layout.leaves)
         self.cpu().eval()  # the network moves to its device as a whole
         blank = torch.zeros(2, self.n_entries)
         try:
@@ -65,6 +65,21 @@ class Inputs(nn.Module):
         return mapped(parts, np.ndarray, lambda part: torch.tensor(part, device=x.device))
 
 
+class SideBySide(nn.Module):
+    """The default encoder: a CNN for each image, beside the other entries as they are."""
+
+    def __init__(self, leaves: list[Leaf]) -> None:
+        super().__init__()
+        self.widths = [int(np.maximum(leaf.sizes, 1).sum()) for leaf in leaves]
+        self.parts = nn.ModuleList(
+            Convolutions(leaf.shape) if _is_image(leaf) else nn.Identity() for leaf in leaves
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        pairs = zip(self.parts, x.split(self.widths, dim=1), strict=True)
+        return torch.cat([part(entries).flatten(1) for part, entries in pairs], dim=1)
+
+
 class Convolutions(nn.Module):
     """Those of the first DQN (Mnih et al. 2013). The shorter outer axis is that of the channels."""
 
@@ -76,9 +91,8 @@ class Convolutions(nn.Module):
         self.layers = nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers(x.view(len(x), *self.shape).movedim(self.channels, 1))
+        return self.layers(x.reshape(len(x), *self.shape).movedim(self.channels, 1))
 
 
-def _is_image(space: spaces.Space) -> bool:
-    shape = space.shape if isinstance(space, spaces.Box) else ()
-    return len(shape) in (2, 3) and sorted(shape)[-2] >= LEAST_SIDE
+def _is_image(leaf: Leaf) -> bool:
+    return leaf.start is None and len(leaf.shape) in (2, 3) and sorted(leaf.shape)[-2] >= LEAST_SIDE

@@ -38,6 +38,7 @@ class DeepQLearning(Method):
 
     Args:
         encoder: The user's torch module, if any.
+        convolves: Whether, with no such module, images get a CNN.
         capacity: Of a replay buffer, in rows.
     """
 
@@ -46,7 +47,7 @@ class DeepQLearning(Method):
     def __init__(
         self, layout: Encoder, discount: float, exploration: object, beta: object, n_agents: int,
         seed: int, share: str = "rows", encoder: Unchecked = None, device: Unchecked = "cpu",
-        capacity: int | None = None, parts: AveragingParts | None = None,
+        capacity: int | None = None, parts: AveragingParts | None = None, convolves: bool = True,
     ) -> None:  # fmt: skip
         rules = "optimism", "thompson", "greedy", "pessimism"
         self.exploration = checks.choice("exploration, for the deep team,", exploration, rules)
@@ -55,14 +56,20 @@ class DeepQLearning(Method):
         self.layout, self.discount, self.n_agents, self.seed = layout, discount, n_agents, seed
         self.shares_rows = checks.choice("share", share, ("rows", "weights")) == "rows"
         self.alpha, self.parts = 2.0 if self.shares_rows else 10.0, parts or AveragingParts.of(1)
+        self.fits_in_turn = not self.shares_rows  # networks that were fitted apart average badly
+        limits = np.clip(
+            layout.task.reward_limits or (-np.inf, np.inf), -LARGEST_REWARD, LARGEST_REWARD
+        )
+        self.reward_limits: tuple[float, float] = tuple(limits.tolist())
         self.choices = Choices(layout.task.action_space)
-        self.dtype = stored_type(layout.task.observation_space)
+        self.dtype = stored_type(layout)
         checks.integer("the number of actions", self.choices.exists.size, high=MOST_CHOICES)
         row_bytes = len(layout.sizes) * self.dtype.itemsize + self.choices.exists.size + 40
         capacity = min(MOST_ROWS, MOST_BYTES // row_bytes) if capacity is None else capacity
         self.capacity = checks.integer("buffer_size", capacity, low=100)
         with seeded(child_seed(seed, "network"), torch.device("cpu")):
-            self.first = Network(Inputs(layout, encoder), self.choices.exists.shape).eval()
+            inputs = Inputs(layout, encoder, convolves)
+            self.first = Network(inputs, self.choices.exists.shape).eval()
         try:
             self.first.to(device)
         except (RuntimeError, AssertionError, TypeError) as error:
@@ -110,8 +117,7 @@ class RowsRules(UploadRules[Trajectory]):
         check_array("legal", data.legal, (n, *exists.shape), np.bool_)
         check_array("levels", data.levels, (n, len(exists)), np.int64, 0, exists.shape[1] - 1)
         check_array("explores", data.explores, (n,), np.bool_)
-        limits = self.method.layout.task.reward_limits or ()
-        check_array("reward", data.reward, (n,), np.float64, *limits)
+        check_array("reward", data.reward, (n,), np.float64, *self.method.reward_limits)
         labels = data.x[:, sizes > 0]
         is_outside = (labels != np.floor(labels) % sizes[sizes > 0]).any()
         if not data.n_samples or data.kind[-1] == GOES_ON or is_outside:
@@ -143,8 +149,7 @@ class UpdateRules(UploadRules[SiteUpdate]):
             raise ValueError(f"data must be a SiteUpdate, got {type(data).__name__}")
         check_array("change", data.change, self.first.flat.shape, np.float32, -1e6, 1e6)
         check_array("units", data.units, self.first.units.shape, np.float32)
-        limits = self.method.layout.task.reward_limits or ()
-        check_array("rewards", data.rewards, (3,), np.float64, *limits)
+        check_array("rewards", data.rewards, (3,), np.float64, *self.method.reward_limits)
         checks.integer("n_samples", data.n_samples, SETTINGS.least_steps, 10**9)
         means = slice(2, -len(self.method.layout.sizes))
         if np.delete(data.units, means).min() < 0 or not data.units[means.stop :].all():

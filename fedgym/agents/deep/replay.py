@@ -1,10 +1,10 @@
 """Steps on their way to a replay buffer, and the buffer."""
 
 import numpy as np
-from gymnasium import spaces
 
 from fedgym.agents.deep.choices import Choices
 from fedgym.agents.deep.messages import COLUMNS, GOES_ON, LAST, TERMINATES, Trajectory
+from fedgym.core.observations import Encoder
 from fedgym.core.types import Array, Tree
 from fedgym.federation.seams import Step
 
@@ -12,9 +12,9 @@ MOST_ROWS, MOST_BYTES = 10**6, 2**30
 RECENT = 64  # rows
 
 
-def stored_type(space: spaces.Space) -> np.dtype:
-    """uint8 for a Box of bytes or booleans, such as an image, and otherwise float32."""
-    is_bytes = isinstance(space, spaces.Box) and space.dtype in (np.uint8, bool)
+def stored_type(layout: Encoder) -> np.dtype:
+    """uint8 where each entry fits a byte, as in an image, and otherwise float32."""
+    is_bytes = all(np.can_cast(leaf.dtype, np.uint8) for leaf in layout.leaves)
     return np.dtype(np.uint8 if is_bytes else np.float32)
 
 
