@@ -28,6 +28,7 @@ class Counting(gym.Env):
         return 0, {"action_mask": np.array([0, 1], np.int8)}
 
     def step(self, action):
+        assert action == (self.count == 0)  # also after the budget has ended for this copy
         self.count += 1
         ends, even = self.count == self.length, self.length % 2 == 0
         info = {"action_mask": np.array([1, 0], np.int8), "regret": 0.5}
@@ -60,7 +61,7 @@ CROWDS["lock step"] = lambda fns: LockStep([fn() for fn in fns], 2)
 
 
 @pytest.mark.parametrize("kind", CROWDS)
-@pytest.mark.parametrize("budget", [{"steps": 25}, {"episodes": 7}])
+@pytest.mark.parametrize("budget", [{"steps": 25}, {"steps": 27}, {"episodes": 7}, {"episodes": 8}])
 def test_each_agent_sees_the_transitions_of_its_own_copy_and_no_others(kind, budget):
     team = [Witness(), Witness()]
     result = fedgym.run(team, CROWDS[kind]([lambda: Counting(2), lambda: Counting(3)]), **budget)

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedgym
-from fedgym.agents import AsyncDQN, AsyncNLSVIUCB, AsyncThompson, Independent, Pooled
+from fedgym.agents import AsyncDQN, AsyncNLSVIUCB, AsyncThompson, Independent, Pooled, RandomAgent
 from fedgym.agents.deep.choices import Choices
+from fedgym.agents.deep.inputs import Convolutions
 from fedgym.agents.deep.messages import GOES_ON, LAST, TERMINATES
-from fedgym.agents.deep.replay import Recording, Replay, stored_type
+from fedgym.agents.deep.replay import Recording, Replay
 from fedgym.agents.deep.training import returns
-from fedgym.core.observations import Encoder
 from fedgym.federation.seams import Step
 
 SHARES = pytest.mark.parametrize("share", ["rows", "weights"])
@@ -140,12 +140,47 @@ def test_an_image_among_other_parts_gets_a_cnn_and_is_stored_as_bytes():
     assert len(team.server.model("").flat) < 128 * spaces.flatdim(image)  # one dense layer's
 
 
+@pytest.mark.parametrize("shape", [(30, 40), (3, 30, 40), (30, 40, 3), (4, 30, 40, 3)])
+def test_a_pixel_moves_only_the_features_at_its_place(shape):
+    """The first layer's kernels are 8 × 8, and 4 apart."""
+    images = torch.zeros(2, *shape)
+    images[1].movedim((at := shape.index(30), at + 1), (0, 1))[29 - 2, 0] = 1
+    network = Convolutions(shape)
+    network.layers = network.layers[:1]
+    plain, moved = network(images.flatten(1))
+    assert (plain - moved).abs().sum(0).gt(1e-4).nonzero().tolist() == [[5, 0]]
+
+
 @pytest.mark.parametrize("n", [256, 257, 70_000])
 def test_a_discrete_observation_is_stored_exactly(n):
-    task = fedgym.Task(spaces.Discrete(n, start=-5), spaces.Discrete(1))
-    recording = Recording(Choices(task.action_space), stored_type(Encoder(task)))
-    recording.append(Step(x := np.array([n - 1.0]), 0, 0, x, None, True, False))
-    assert recording.take().x.item() == n - 1
+    agent = AsyncDQN(fedgym.Task(spaces.Discrete(n, start=-5), spaces.Discrete(1)))
+    agent.observe(n - 6, 0, 0, n - 6, True, False)
+    assert agent.learners[0].upload().x.item() == n - 1
+
+
+@pytest.mark.parametrize("entry", [0.7, 300, -1])
+def test_what_a_byte_cannot_hold_is_refused(entry):
+    agent = AsyncDQN(fedgym.Task(spaces.Box(0, 255, (2,), np.uint8), spaces.Discrete(2)))
+    with pytest.raises(ValueError, match=f"has the entry {entry}"):
+        agent.observe(np.zeros(2), 0, 0, np.array([1, entry]), False, False)
+    assert agent.steps_taken == 0
+
+
+@pytest.mark.parametrize("cls", [AsyncDQN, RandomAgent])
+@pytest.mark.parametrize(
+    "actions",
+    [
+        spaces.MultiDiscrete([[3, 5]], np.int8, start=[[-1, 0]]),
+        spaces.MultiDiscrete([3, 2], np.uint32),
+        spaces.Box(-2, 3, (2, 2), np.float32),
+    ],
+    ids=str,
+)
+def test_actions_are_in_their_space(cls, actions):
+    agent = cls(env := Aim(spaces.Box(0, 1, (2,)), actions), seed=0)
+    result = fedgym.run(agent, env, steps=20, eval_every=20, seed=0)
+    assert len(set(result.returns)) > 2
+    assert actions.contains(agent.predict(env.obs)[0])
 
 
 @slow
@@ -271,6 +306,71 @@ def test_an_endless_task_is_learnt(functions):
     for _ in range(300):
         agent.observe(0, action := agent.act(0), action, 0, False, False)
     assert agent.predict(0)[0] == 1
+
+
+@pytest.mark.parametrize("cls", [AsyncNLSVIUCB, Independent])
+def test_on_an_endless_task_every_agent_plays(cls):
+    team = cls(env := gym.make("MountainCar-v0").unwrapped, n_agents=3, discount=0.9, seed=0)
+    assert fedgym.run(team, env, steps=30, seed=0).lengths.tolist() == [10] * 3
+
+
+def pay(agent, reward, steps):
+    for _ in range(steps):
+        agent.observe(0, 0, reward, 0, True, False)
+
+
+SINGLE = fedgym.Task(spaces.Discrete(1), spaces.Discrete(1))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_it_learns_where_the_caller_has_turned_gradients_off(mode):
+    agent = AsyncDQN(SINGLE, seed=0)
+    with mode():
+        pay(agent, 5, 200)
+        assert agent.estimate(0)[0] == pytest.approx([5], abs=0.5)
+
+
+@SHARES
+def test_an_upload_that_is_taken_back_joins_the_next(share):
+    plain, hindered = (AsyncDQN(SINGLE, share=share, alpha=1e9, seed=0) for _ in range(2))
+    pay(plain, 1, 128), pay(hindered, 1, 128)
+    hindered.learners[0].take_back(hindered.learners[0].upload())
+    for agent in (plain, hindered):
+        pay(agent, 3, 16)
+        agent.exchange(0)
+        assert agent.server.samples == agent.learners[0].n_sent == 144
+    assert hindered.estimate(0)[0] == pytest.approx(plain.estimate(0)[0], rel=1e-3)
+
+
+@slow
+def test_under_a_robust_rule_the_busiest_agent_never_decides_alone():
+    team = AsyncDQN(SINGLE, n_agents=4, share="weights", aggregate="median", alpha=1e9, seed=0)
+    pay(team[0], 1, 100)
+    upload = team.learners[0].upload()
+    for site in [0] * 100 + [1] * 100:
+        team.server.add(site, upload)
+    assert team.server.latest.version == 0
+    team.server.add(2, upload)
+    assert team.server.latest.version == 1
+
+
+@slow
+def test_a_diverging_team_stays_finite():
+    team = AsyncDQN(SINGLE, share="weights", faulty={0: lambda update: 1e30 * update}, seed=0)
+    pay(team, 1, 350)
+    assert team.server.uploads > 1
+    assert np.isfinite(team.estimate(0)).all()
+
+
+@slow
+def test_a_served_robust_rule_waits_and_a_site_has_its_own_device(deployment):
+    deployment.file.write_text(
+        'agent = "AsyncDQN"\nenv = "Pendulum-v1"\naggregate = "median"\ndevice = "cpu:0"'
+    )
+    with deployment.start().connect("north") as site:
+        play([site], gym.make("Pendulum-v1"), 1)
+        assert site.algorithm.call.keywords["device"] == "cpu"
+    assert deployment.samples()["north"] > 0 == site.learner.model.version
 
 
 @slow

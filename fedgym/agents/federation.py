@@ -119,6 +119,8 @@ class Federation(ServedTeam):
         self.personal = self.has_own_models = bool(personal)
         horizon, self.discount = _horizon(self.task, discount, self.bandit)
 
+        if self.discount is not None and not self.task.horizon:
+            self.steps_together = True  # or one endless episode would take the whole run
         self.looks_ahead = horizon > 1 or self.discount is not None
         self.log_horizon = horizon if self.discount is None else math.inf
 
@@ -269,7 +271,7 @@ class Federation(ServedTeam):
             )
         method = DeepQLearning(
             self.encoder, cast(float, self.discount), exploration, beta, self.n_agents, self.seed,
-            self.share, convolves=self._settle("convolves", True), **self.deep_options,
+            self.share, knows_images=self._settle("images", True), **self.deep_options,
         )  # fmt: skip
         self.reward_limits = method.reward_limits
         return method

@@ -34,15 +34,18 @@ class Encoder:
     Attributes:
         private: Whether a raw cell that cannot be read counts as empty. An error would let one
             row's value decide whether anything leaves a site.
+        in_bytes: Whether entries that no byte holds are refused, since they are stored as bytes.
     """
 
     private: bool = False
+    in_bytes: bool = False
 
     def __init__(self, task: Task) -> None:
         self.task = task
         self.n_actions = int(getattr(task.action_space, "n", 0))
         # Adding it turns an action that counts from 0 into the env's own.
-        self.first_action: Action = np.asarray(getattr(task.action_space, "start", 0)).tolist()
+        first: Unchecked = getattr(task.action_space, "start", 0)
+        self.first_action: Action = first if np.ndim(first) else int(first)
         space = task.observation_space
         self.holds_mask = isinstance(space, spaces.Dict) and "action_mask" in space.spaces
         self.never_masks = not self.holds_mask and task.action_mask is None
@@ -84,7 +87,7 @@ class Encoder:
     ) -> Array:
         """`checked=False` is only for a batch from an env of ours: one array, counted from 0."""
         if (
-            not batch
+            not (batch or self.in_bytes)
             and type(obs) is np.ndarray
             and obs.shape == self.vector_shape
             and obs.dtype.kind in "fiub"
@@ -178,6 +181,11 @@ class Encoder:
             values -= leaf.start
             if np.count_nonzero(values.astype(np.int64) % leaf.sizes != values):
                 raise ValueError(f"{name} must be in {self.task.observation_space}, got {obs!r}")
+        elif self.in_bytes and (odd := values[values != values.clip(0, 255).round()]).size:
+            raise ValueError(
+                f"{name} must be in {self.task.observation_space}, but has the entry {odd[0]:g}. "
+                "If it was scaled, give the space a dtype of floats"
+            )
         return values
 
 

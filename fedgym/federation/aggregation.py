@@ -16,6 +16,7 @@ from fedgym.core.types import Array, Unchecked
 from fedgym.federation.seams import Aggregator, Site
 
 Rule = Callable[[Array, Array], Array]
+LEAST_QUORUM = 3  # sites, of which a robust rule can outvote one
 
 
 @stored_as("ParameterUpdate")

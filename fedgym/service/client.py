@@ -39,6 +39,7 @@ def connect(
     allow_rows: bool = False,
     min_batch: int | None = None,
     privacy: Privacy | None = None,
+    device: str = "cpu",
 ) -> RemoteAgent:
     """An agent that learns with the server at `url`. Threads may share it.
 
@@ -66,6 +67,7 @@ def connect(
         allow_rows: Agree to a server that wants rows, and not only sums or weights.
         min_batch: Refuse a server whose batches may have fewer rows than this.
         privacy: Refuse a server whose own `privacy` has a larger ε or δ than this.
+        device: Where an `AsyncDQN` site keeps its network, wherever the server keeps its own.
     """
     index = checks.integer("index", index, low=0)
     guesses = expire_after is None and not default_reward
@@ -85,6 +87,8 @@ def connect(
                 raise
             log.warning("%s. The site starts with the model in %s", outage, journal.folder)
             about, is_away = journal.read("team")[0], True
+        if "device" in about["arguments"]:
+            about["arguments"]["device"] = str(device)
         team = compatibility.join(about, journal, adopt, asked, allow_rows is True)
         if default_reward is not None:
             limits = team.reward_limits or (-checks.LARGEST, checks.LARGEST)

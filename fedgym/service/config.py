@@ -14,6 +14,7 @@ from fedgym.core import checks
 from fedgym.core.files import as_path, read_toml
 from fedgym.core.task import Task
 from fedgym.core.types import Keywords
+from fedgym.federation.aggregation import LEAST_QUORUM
 from fedgym.federation.compression import Quantize, TopK
 from fedgym.federation.privacy import Privacy
 from fedgym.service.description import build
@@ -108,6 +109,8 @@ def read_config(path: Path) -> Config:
     checks.known_keys(str(path), document, own + [key for key in accepted if key not in CODE])
     if document.get("share") == "rows" and {"min_batch", "privacy"} & set(document):
         raise ValueError(f'{path}: min_batch and privacy are for sums, so drop share = "rows"')
+    if arguments.get("aggregate", "mean") != "mean":  # or the first site would decide alone
+        arguments.setdefault("n_agents", LEAST_QUORUM)
     if table := file.compress:
         arguments["compress"] = TopK(table.k) if table.k else Quantize(cast(int, table.bits))
     if file.privacy:

@@ -17,7 +17,7 @@ class Choices:
     """
 
     def __init__(self, space: Unchecked) -> None:
-        self.shape, self.grid = space.shape, None
+        self.shape, self.dtype, self.grid = space.shape, space.dtype, None
         if isinstance(space, spaces.Box):
             ends = space.low.ravel(), space.high.ravel()
             self.grid = np.linspace(*ends, SETTINGS.levels, axis=1).astype(space.dtype)
@@ -30,7 +30,7 @@ class Choices:
         """From levels [..., D]."""
         if self.grid is not None:
             levels = self.grid[np.arange(len(self.grid)), levels]
-        return levels.reshape(levels.shape[:-1] + self.shape)
+        return levels.reshape(levels.shape[:-1] + self.shape).astype(self.dtype)
 
     def levels(self, action: Action) -> Array:
         """The nearest level [D] in each dimension."""

@@ -1,6 +1,8 @@
 """From observations of any space to the features that the towers begin with."""
 
 import copy
+import itertools
+import math
 
 import numpy as np
 import torch
@@ -81,18 +83,20 @@ class SideBySide(nn.Module):
 
 
 class Convolutions(nn.Module):
-    """Those of the first DQN (Mnih et al. 2013). The shorter outer axis is that of the channels."""
+    """Those of the first DQN (Mnih et al. 2013). Colours and stacked frames are all channels."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.shape = shape if len(shape) == 3 else (1, *shape)
-        self.channels = 1 if self.shape[0] <= self.shape[2] else 3
-        first, second = nn.Conv2d(self.shape[self.channels - 1], 16, 8, 4), nn.Conv2d(16, 32, 4, 2)
+        at = max(reversed(range(len(shape) - 1)), key=lambda axis: min(shape[axis : axis + 2]))
+        before, after = math.prod(shape[:at]), math.prod(shape[at + 2 :])
+        self.shape = before, shape[at], shape[at + 1], after
+        first, second = nn.Conv2d(before * after, 16, 8, 4), nn.Conv2d(16, 32, 4, 2)
         self.layers = nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers(x.reshape(len(x), *self.shape).movedim(self.channels, 1))
+        return self.layers(x.reshape(len(x), *self.shape).movedim(-1, 2).flatten(1, 2))
 
 
 def _is_image(leaf: Leaf) -> bool:
-    return leaf.start is None and len(leaf.shape) in (2, 3) and sorted(leaf.shape)[-2] >= LEAST_SIDE
+    sides = map(min, itertools.pairwise(leaf.shape))
+    return leaf.start is None and max(sides, default=0) >= LEAST_SIDE

@@ -217,6 +217,7 @@ class RowsLearner(DeepLearner[Trajectory]):
 
     def take_back(self, upload: Trajectory) -> None:
         self.unsent.take_back(upload)
+        self.n_sent -= upload.n_samples
 
 
 class WeightsLearner(DeepLearner[SiteUpdate]):
@@ -224,21 +225,22 @@ class WeightsLearner(DeepLearner[SiteUpdate]):
 
     Attributes:
         base: Its weights, less all that it has learnt since its last upload.
-        rewards: The rewards that it has trained on since its last upload.
+        paid: A summary of each batch of rewards that it has trained on since its last upload:
+            their count, mean, least and most.
     """
 
-    saved = ("trainer", "base", "rewards")
+    saved = ("trainer", "base", "paid")
     least_steps = SETTINGS.least_steps
 
     def starting_from(self, trainer: Trainer) -> Self:
         self.trainer, self.network, self.model = trainer, trainer.online, trainer.online.weights()
         trainer.updates_per_step = SETTINGS.updates_at_a_site
-        self.base, self.rewards = self.model.flat, np.empty(0)
+        self.base, self.paid = self.model.flat, np.empty((0, 4))
         return self
 
     @property
     def n_unsent(self) -> int:
-        return self.unsent.n_samples + len(self.rewards)
+        return self.unsent.n_samples + int(self.paid[:, 0].sum())
 
     def observe(self, step: Step) -> None:
         super().observe(step)
@@ -253,14 +255,19 @@ class WeightsLearner(DeepLearner[SiteUpdate]):
             return None
         ends_log = self.unsent.ends_log or None
         self._train()
-        now, units, paid = self.network.weights().flat, self.trainer.units.copy(), self.rewards
-        change, self.base, self.rewards = now - self.base, now, paid[:0]
+        now, units, n = self.network.weights().flat, self.trainer.units.copy(), self.n_unsent
+        counts, means, least, most = self.paid.T
+        change, self.base, self.paid = now - self.base, now, self.paid[:0]
         change[: self.network.q.numel()] /= units[0] or 1
-        self.news, self.n_sent = 0.0, self.n_sent + len(paid)
-        rewards = np.array([paid.mean(), paid.min(), paid.max()])
-        return SiteUpdate(
-            change, units=units, n_samples=len(paid), rewards=rewards, ends_log=ends_log
-        )
+        self.news, self.n_sent = 0.0, self.n_sent + n
+        rewards = np.array([counts @ means / n, least.min(), most.max()])
+        rewards = rewards.clip(*rewards[1:])  # the mean may round past an end
+        return SiteUpdate(change, units=units, n_samples=n, rewards=rewards, ends_log=ends_log)
+
+    def take_back(self, upload: SiteUpdate) -> None:
+        self.base = self.base - upload.unscaled(self.network.q.numel()).astype(self.base.dtype)
+        self.paid = np.vstack([self.paid, [upload.n_samples, *upload.rewards]])
+        self.n_sent -= upload.n_samples
 
     def download(self, model: Weights) -> None:
         """Take the server's weights, plus its own change since its last upload."""
@@ -273,4 +280,4 @@ class WeightsLearner(DeepLearner[SiteUpdate]):
     def _train(self) -> None:
         if self.unsent.n_samples:
             self.trainer.learn(rows := self.unsent.take())
-            self.rewards = np.append(self.rewards, rows.reward[rows.kind > 0])
+            self.paid = np.vstack([self.paid, np.array(rows.summary()[:4])])

@@ -12,6 +12,7 @@ from fedgym.federation.aggregation import Update
 
 LAST, GOES_ON, TERMINATES = range(3)  # a row is an observation alone, or a step that does this
 COLUMNS = ("x", "legal", "levels", "reward", "explores", "kind")
+MOST_CHANGE = 1e6  # of a weight in one update, so that a diverging run stays finite
 
 
 @stored_as("Trajectory")
@@ -63,6 +64,12 @@ class SiteUpdate(Update):
     n_samples: int
     rewards: Array  # their mean, least and most
     ends_log: bool | None = None  # if so, it is a site's fit to its whole log
+
+    def unscaled(self, n_head: int) -> Array:
+        """The change in the weights' units. The first `n_head` are the last layer of Q and H."""
+        change = self.change.astype(float).clip(-MOST_CHANGE, MOST_CHANGE)
+        change[:n_head] *= self.units[0] or 1
+        return change
 
     def summary(self) -> Summary:
         mean, least, most = self.rewards.tolist()

@@ -10,9 +10,16 @@ from fedgym.agents.averaging import AveragingParts
 from fedgym.agents.deep.choices import Choices
 from fedgym.agents.deep.inputs import Inputs
 from fedgym.agents.deep.learner import Explorer, RowsLearner, WeightsLearner
-from fedgym.agents.deep.messages import GOES_ON, LAST, TERMINATES, SiteUpdate, Trajectory
+from fedgym.agents.deep.messages import (
+    GOES_ON,
+    LAST,
+    MOST_CHANGE,
+    TERMINATES,
+    SiteUpdate,
+    Trajectory,
+)
 from fedgym.agents.deep.network import Network
-from fedgym.agents.deep.replay import MOST_BYTES, MOST_ROWS, Recording, stored_type
+from fedgym.agents.deep.replay import MOST_BYTES, MOST_ROWS, Recording
 from fedgym.agents.deep.server import RowsServer, WeightsServer
 from fedgym.agents.deep.settings import SETTINGS
 from fedgym.agents.deep.training import Trainer
@@ -38,7 +45,7 @@ class DeepQLearning(Method):
 
     Args:
         encoder: The user's torch module, if any.
-        convolves: Whether, with no such module, images get a CNN.
+        knows_images: Whether they are stored as bytes, and with no such module get a CNN.
         capacity: Of a replay buffer, in rows.
     """
 
@@ -47,7 +54,7 @@ class DeepQLearning(Method):
     def __init__(
         self, layout: Encoder, discount: float, exploration: object, beta: object, n_agents: int,
         seed: int, share: str = "rows", encoder: Unchecked = None, device: Unchecked = "cpu",
-        capacity: int | None = None, parts: AveragingParts | None = None, convolves: bool = True,
+        capacity: int | None = None, parts: AveragingParts | None = None, knows_images: bool = True,
     ) -> None:  # fmt: skip
         rules = "optimism", "thompson", "greedy", "pessimism"
         self.exploration = checks.choice("exploration, for the deep team,", exploration, rules)
@@ -62,13 +69,15 @@ class DeepQLearning(Method):
         )
         self.reward_limits: tuple[float, float] = tuple(limits.tolist())
         self.choices = Choices(layout.task.action_space)
-        self.dtype = stored_type(layout)
+        fits_bytes = all(np.can_cast(leaf.dtype, np.uint8) for leaf in layout.leaves)
+        layout.in_bytes = knows_images and fits_bytes
+        self.dtype = np.dtype(np.uint8 if layout.in_bytes else np.float32)
         checks.integer("the number of actions", self.choices.exists.size, high=MOST_CHOICES)
         row_bytes = len(layout.sizes) * self.dtype.itemsize + self.choices.exists.size + 40
         capacity = min(MOST_ROWS, MOST_BYTES // row_bytes) if capacity is None else capacity
         self.capacity = checks.integer("buffer_size", capacity, low=100)
         with seeded(child_seed(seed, "network"), torch.device("cpu")):
-            inputs = Inputs(layout, encoder, convolves)
+            inputs = Inputs(layout, encoder, convolves=knows_images)
             self.first = Network(inputs, self.choices.exists.shape).eval()
         try:
             self.first.to(device)
@@ -147,7 +156,9 @@ class UpdateRules(UploadRules[SiteUpdate]):
     def check(self, data: Tree) -> None:
         if type(data) is not SiteUpdate:
             raise ValueError(f"data must be a SiteUpdate, got {type(data).__name__}")
-        check_array("change", data.change, self.first.flat.shape, np.float32, -1e6, 1e6)
+        check_array(
+            "change", data.change, self.first.flat.shape, np.float32, -MOST_CHANGE, MOST_CHANGE
+        )
         check_array("units", data.units, self.first.units.shape, np.float32)
         check_array("rewards", data.rewards, (3,), np.float64, *self.method.reward_limits)
         checks.integer("n_samples", data.n_samples, SETTINGS.least_steps, 10**9)

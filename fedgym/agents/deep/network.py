@@ -99,8 +99,9 @@ class Network(nn.Module):
         set_flat(self.trained(), weights.flat)
         set_flat([self.units], weights.units)
 
+    @torch.inference_mode(False)
     def copy(self) -> Self:
-        """A deep copy that shares the fixed frequencies."""
+        """A deep copy that can be trained, and shares the fixed frequencies."""
         return copy.deepcopy(self, {id(self.frequencies): self.frequencies})
 
 

@@ -4,18 +4,11 @@ import numpy as np
 
 from fedgym.agents.deep.choices import Choices
 from fedgym.agents.deep.messages import COLUMNS, GOES_ON, LAST, TERMINATES, Trajectory
-from fedgym.core.observations import Encoder
 from fedgym.core.types import Array, Tree
 from fedgym.federation.seams import Step
 
 MOST_ROWS, MOST_BYTES = 10**6, 2**30
 RECENT = 64  # rows
-
-
-def stored_type(layout: Encoder) -> np.dtype:
-    """uint8 where each entry fits a byte, as in an image, and otherwise float32."""
-    is_bytes = all(np.can_cast(leaf.dtype, np.uint8) for leaf in layout.leaves)
-    return np.dtype(np.uint8 if is_bytes else np.float32)
 
 
 class Recording:
@@ -30,14 +23,14 @@ class Recording:
     def append(self, step: Step, explores: bool = True) -> None:
         x, action, reward, next_x, next_legal, terminated, _ = step
         assert next_x is not None
-        rows, x, levels = self.rows, self._stored(x), self.choices.levels(action)
+        rows, x, levels = self.rows, x.astype(self.dtype), self.choices.levels(action)
         allowed = self.choices.exists  # a mask matters only where a state is backed up
         if rows and rows[-1][-1] == LAST and np.array_equal(rows[-1][0], x):
             allowed = rows.pop()[1]
         rows.append((x, allowed, levels, reward, explores, TERMINATES if terminated else GOES_ON))
         if not terminated:
             allowed = self.choices.allowed(next_legal)
-            rows.append((self._stored(next_x), allowed, levels, 0.0, explores, LAST))
+            rows.append((next_x.astype(self.dtype), allowed, levels, 0.0, explores, LAST))
         self.n_samples += 1
 
     def take(self) -> Trajectory:
@@ -49,9 +42,7 @@ class Recording:
     def take_back(self, rows: Trajectory) -> None:
         self.rows[:0] = zip(*(getattr(rows, name) for name in COLUMNS), strict=True)
         self.n_samples += rows.n_samples
-
-    def _stored(self, x: Array) -> Array:
-        return (x.clip(0, 255) if self.dtype == np.uint8 else x).astype(self.dtype)
+        self.ends_log |= bool(rows.ends_log)
 
 
 class Replay:

@@ -5,7 +5,7 @@ import numpy as np
 from fedgym.agents.deep.messages import SiteUpdate, Trajectory, Weights
 from fedgym.agents.deep.training import Trainer
 from fedgym.agents.served import SiteServer
-from fedgym.federation.aggregation import Rule, mean, returned
+from fedgym.federation.aggregation import LEAST_QUORUM, Rule, mean, returned
 from fedgym.federation.seams import Site
 
 
@@ -55,16 +55,16 @@ class WeightsServer(SiteServer[SiteUpdate, Weights]):
 
     def add(self, site: Site, upload: SiteUpdate) -> None:
         last_seen = self.last_seen | {site: self.uploads}
-        absent = self.uploads - 20 * len(last_seen)  # so that a site that has left blocks nothing
+        absent = self.uploads - 20 * len(last_seen)  # so that sites that have left do not count
         last_seen = {each: number for each, number in last_seen.items() if number > absent}
         units = self.units | {site: upload.units}
         units = {each: own for each, own in units.items() if each in last_seen}
         n_sites = len(units) if absent > 0 else max(len(units), self.n_agents)
-        change = upload.change.astype(float)
-        change[: self.n_head] *= upload.units[0] or 1
+        change = upload.unscaled(self.n_head)
         # A site's waiting updates all began from the same model, and so count as one.
         buffer = self.buffer | {site: (self.buffer.get(site, change) + change) / 2}
-        if self.rule is mean or len(buffer) >= min(max(0.75 * n_sites, 3), n_sites):
+        quorum = max(0.75 * n_sites, min(max(n_sites, self.n_agents), LEAST_QUORUM))
+        if self.rule is mean or len(buffer) >= quorum:
             updates = np.array(list(buffer.values()))
             combined = self.rule(updates, np.ones(updates.shape))
             step = returned("aggregate", self.rule, combined, change)

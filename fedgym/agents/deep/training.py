@@ -149,6 +149,7 @@ class Trainer:
         penalty = np.minimum(self.caution * self.units[0] * w, np.maximum(values - least, 0))
         return returns(values, blocks, discount, SETTINGS.gap, (least, most), bonus=-penalty)
 
+    @torch.inference_mode(False)  # and so with gradients, also inside a caller's `no_grad`
     def _fit(self, rows: Array, targets: Array, weights: Array, updates: int, rate: float) -> None:
         """Gradient steps. The losses and the last layers' rates are scaled by the targets' std."""
         network, columns = self.online, self.replay.columns

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import iterate
 from pettingzoo import ParallelEnv
 
 from fedgym.core.task import Task
-from fedgym.core.types import Info, Unchecked
+from fedgym.core.types import Action, Info, Unchecked
 from fedgym.experiments.running.stepping import Together
 
 
@@ -54,13 +54,12 @@ def driver_for(env: object) -> Callable[[Together, Unchecked, int | None], None]
 def play_vector(run: Together, env: VectorEnv, seed: int | None) -> None:
     """Each agent has a copy. By default, the step after an episode's end is no transition."""
     mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-    copies = range(env.num_envs)
-    idle = next(iterate(env.action_space, env.action_space.sample()))
+    copies, space = range(env.num_envs), env.single_action_space
     obs, infos = env.reset(seed=seed)
     seen, waiting = list(_copies(env, obs, infos)), np.zeros(env.num_envs, bool)
     while run.is_open:
         actions = {m: run.act(m, *seen[m]) for m in copies if not waiting[m] and run.may_step(m)}
-        batch = [actions.get(m, idle) for m in copies]
+        batch = [actions[m] if m in actions else _idle(space, *seen[m]) for m in copies]
         obs, *outcomes, infos = env.step(np.array(batch, env.action_space.dtype))
         rewards, terminated, truncated = outcomes
         seen, ended = list(_copies(env, obs, infos)), terminated | truncated
@@ -86,7 +85,11 @@ def play_parallel(run: Together, env: ParallelEnv, seed: int | None) -> None:
         names = list(env.agents)
         playing = (name for name in names if run.may_step(number[name]))
         actions = {name: run.act(number[name], obs[name], infos.get(name, {})) for name in playing}
-        idle = {name: env.action_space(name).sample() for name in names if name not in actions}
+        idle = {
+            name: _idle(env.action_space(name), obs[name], infos.get(name, {}))
+            for name in names
+            if name not in actions
+        }
         obs, rewards, terminated, truncated, infos = env.step(actions | idle)
         for name in actions:
             following, info = obs[name], infos.get(name, {})
@@ -96,6 +99,14 @@ def play_parallel(run: Together, env: ParallelEnv, seed: int | None) -> None:
             ends = terminated[name] or info.get("episode_terminated", False)
             cut = truncated[name] or info.get("episode_truncated", False)
             run.observe(number[name], following, rewards[name], ends, cut, info)
+
+
+def _idle(space: gym.Space, obs: Unchecked, info: Info) -> Action:
+    """A legal action for one who is not playing, since the env steps all. It is no random one."""
+    (space := copy.deepcopy(space)).seed(0)
+    shown = obs if isinstance(obs, Mapping) else {}
+    masks = [each["action_mask"] for each in (shown, info) if each.get("action_mask") is not None]
+    return space.sample(np.all(masks, axis=0).astype(np.int8) if masks else None)
 
 
 def _copies(env: VectorEnv, obs: Unchecked, infos: Info) -> Iterator[tuple[Unchecked, Info]]:

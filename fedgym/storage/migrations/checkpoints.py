@@ -39,8 +39,8 @@ def ending_a_log(data: Tree, logged: bool | None) -> Tree:
 def settled_of_version_2(settled: Tree, functions: Tree) -> Tree:
     """It says outright what a team got by being old, or by its class."""
     settled = settled | {"deep": "waves" in functions}
-    if settled["deep"]:  # its first layer took an image as a vector
-        settled["convolves"] = False
+    if settled["deep"]:  # it took an image as a vector of floats
+        settled["images"] = False
     if settled.pop("defaults", 1) == 1:  # it had a fixed ridge, and so raw inputs and rewards
         settled["normalises"] = False
     return settled
