@@ -197,3 +197,12 @@ def test_a_released_folder_opens_and_plots_with_the_same_numbers(tmp_path):
     means = pd.read_csv(RELEASED / "summary.csv").query("env == 'bandit' and alpha == 4")
     lines = drawn(comparison.plot(x="n_agents", y="regret").axes[0])
     assert lines["FedLinUCB(alpha=4)"] == pytest.approx(means[["n_agents", "regret"]].to_numpy())
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(200, -200), (-1, -400)])
+def test_where_no_episode_ends_a_team_is_not_flattered_by_its_short_pieces(limit, expected):
+    """Each step costs 1, and the car never arrives."""
+    agents = {"team": ("AsyncDQN", {"alpha": 1e9}), "in turns": "random"}
+    env = "MountainCar-v0", {"max_episode_steps": limit}
+    comparison = fedgym.compare({"car": env}, agents, steps=400, seeds=1)
+    assert comparison.table["return_per_episode"].tolist() == [expected] * 2

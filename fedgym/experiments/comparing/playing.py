@@ -15,6 +15,7 @@ from fedgym.agents.base import Agent
 from fedgym.agents.qlearning.generative_teams import GenerativeTeam
 from fedgym.core.files import PathLike
 from fedgym.core.randomness import child_seed
+from fedgym.core.task import longest_episode
 from fedgym.core.types import Array
 from fedgym.experiments.running.agents import Agents
 from fedgym.experiments.running.evaluation import greedy_return
@@ -87,7 +88,7 @@ def play(job: Job, save: PathLike | None = None) -> Outcome:
         if save is not None:
             agent.save(save)
         together = turns is None and getattr(agent, "steps_together", False)
-        curves = _curves(result, budget, cut_short=_size(agent) if together else 1)
+        curves = _curves(result, budget, _size(agent) if together else 1, longest_episode(first))
         outcome = Outcome(curves=curves, by_agent=_by_agent(result), cpu_seconds=seconds)
         if result.regret is None:
             outcome["greedy_return"] = greedy_return(agent, env, child_seed(job.seed, "greedy"))
@@ -104,18 +105,25 @@ def _size(agent: object) -> int:
     return len(agent) if isinstance(agent, Sized) else 1
 
 
-def _curves(result: Result, budget: dict[str, int], cut_short: int) -> dict[str, Array]:
+def _curves(
+    result: Result, budget: dict[str, int], cut_short: int, longest: float
+) -> dict[str, Array]:
     """At each point, only the episodes that have ended by then count.
 
     Args:
         cut_short: How many episodes the end of a budget of steps may have interrupted.
+        longest: Of an episode. If all were interrupted, returns are scaled to this length or the
+            budget, so that a team's many short pieces compare with one agent's long one.
     """
     ((unit, size),) = budget.items()
     marks = np.unique(np.linspace(size / POINTS, size, POINTS).round().clip(1).astype(int))
-    ended, whole = marks, len(result)
+    ended, whole, scale = marks, len(result), 1.0
     if unit == "steps":
         ended = result.lengths.cumsum().searchsorted(marks, side="right")
-        whole = whole - cut_short if whole > cut_short else whole
+        if whole > cut_short:
+            whole -= cut_short
+        else:
+            scale = whole * min(longest / size, 1)
     regret = np.full(len(result), np.nan) if result.regret is None else result.regret
     totals = {
         "regret": np.append(0 * regret[0], regret),
@@ -129,6 +137,7 @@ def _curves(result: Result, budget: dict[str, int], cut_short: int) -> dict[str,
             "return_per_episode": totals["return"][last] / last,
             "recent_return": (totals["return"][last] - totals["return"][first]) / (last - first),
         }
+    means = {name: scale * mean for name, mean in means.items()}
     return {unit: marks} | {name: total[ended] for name, total in totals.items()} | means
 
 
