@@ -314,6 +314,13 @@ def test_on_an_endless_task_every_agent_plays(cls):
     assert fedgym.run(team, env, steps=30, seed=0).lengths.tolist() == [10] * 3
 
 
+def test_under_a_time_limit_agents_take_turns_by_the_episode():
+    endless = gym.make("MountainCar-v0").unwrapped
+    team = AsyncNLSVIUCB(endless, n_agents=3, discount=0.9, seed=0)
+    result = fedgym.run(team, gym.wrappers.TimeLimit(endless, 20), steps=30, seed=0)
+    assert result.lengths.tolist() == [20, 10]
+
+
 def pay(agent, reward, steps):
     for _ in range(steps):
         agent.observe(0, 0, reward, 0, True, False)

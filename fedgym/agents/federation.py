@@ -119,8 +119,6 @@ class Federation(ServedTeam):
         self.personal = self.has_own_models = bool(personal)
         horizon, self.discount = _horizon(self.task, discount, self.bandit)
 
-        if self.discount is not None and not self.task.horizon:
-            self.steps_together = True  # or one endless episode would take the whole run
         self.looks_ahead = horizon > 1 or self.discount is not None
         self.log_horizon = horizon if self.discount is None else math.inf
 

@@ -40,7 +40,6 @@ class AgentEnvs:
     agent of every row, and `sites` the site of every agent.
 
     Args:
-        together: Whether the agents step side by side, so that a lone env must be copied.
         schema: By which tables are read; by default the first table's own.
         names: The sites that the first agents already have.
         private: Read each row of a table by itself, so that none affects another's encoding.
@@ -50,7 +49,6 @@ class AgentEnvs:
         self,
         env: EnvLike,
         n_agents: int,
-        together: bool = False,
         schema: "Schema | None" = None,
         names: Sequence[str | float] = (),
         private: bool = False,
@@ -69,14 +67,17 @@ class AgentEnvs:
                 raise ValueError(
                     f"all envs must have the spaces {_spaces(envs[0])}, got {_spaces(each)}"
                 )
-        if copied := together and len(read) < n_agents:
-            envs[1:] = map(copy.deepcopy, envs[1:])
         self.distinct = _distinct(envs)
         self._seeds: dict[int, int] = {}
         place = {id(each): position for position, each in enumerate(self.distinct)}
         self.place = [place[id(each)] for each in envs]  # of each agent's env in `distinct`
-        if copied:  # or the copies would all draw the same numbers
-            self.seed(resolve_seed(None))
+
+    def separate(self) -> None:
+        """Give agents that share an env a copy each, so that they can step side by side."""
+        if len(self.distinct) < len(self):
+            self.envs[1:] = map(copy.deepcopy, self.envs[1:])
+            self.distinct, self.place = list(self.envs), list(range(len(self)))
+            self.seed(resolve_seed(None))  # or the copies would all draw the same numbers
 
     def __len__(self) -> int:
         return len(self.envs)

@@ -24,7 +24,8 @@ class LockStep(TeamEnv, ParallelEnv):
     """
 
     def __init__(self, env: EnvLike, n_agents: int, steps: int = 1000) -> None:
-        self._play_in(AgentEnvs(env, n_agents, together=True), "lock_step_v0")
+        self._play_in(AgentEnvs(env, n_agents), "lock_step_v0")
+        self.envs.separate()
         self.steps = checks.integer("steps", steps)
 
     def reset(

@@ -17,7 +17,7 @@ from fedgym.core.files import PathLike
 from fedgym.core.randomness import child_seed
 from fedgym.core.task import longest_episode
 from fedgym.core.types import Array
-from fedgym.experiments.running.agents import Agents
+from fedgym.experiments.running.agents import Agents, steps_together
 from fedgym.experiments.running.evaluation import greedy_return
 from fedgym.experiments.running.metrics import TRAFFIC
 from fedgym.experiments.running.result import Result
@@ -87,7 +87,7 @@ def play(job: Job, save: PathLike | None = None) -> Outcome:
         seconds = time.thread_time() - start
         if save is not None:
             agent.save(save)
-        together = turns is None and getattr(agent, "steps_together", False)
+        together = turns is None and steps_together(agent, first)
         curves = _curves(result, budget, _size(agent) if together else 1, longest_episode(first))
         outcome = Outcome(curves=curves, by_agent=_by_agent(result), cpu_seconds=seconds)
         if result.regret is None:

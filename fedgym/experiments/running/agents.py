@@ -1,5 +1,6 @@
 """The agents of a run, whoever wrote them."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias, cast
 
@@ -8,8 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from fedgym.agents.base import Agent, Member
+from fedgym.agents.federation import Federation
 from fedgym.core.checks import is_ours
-from fedgym.core.task import Task
+from fedgym.core.task import Task, longest_episode
 from fedgym.core.types import Array
 from fedgym.federation.traffic import Traffic
 from fedgym.wrappers.participation import Player
@@ -98,6 +100,13 @@ def check_spaces(expected: Task | gym.Env, env: gym.Env, complaint: str) -> None
 def plays_plainly(team: Agent) -> bool:
     """Whether a fast path may bypass its members: no subclass has changed how they step."""
     return is_ours(team, "act", "observe", "__getitem__", "new_learner")
+
+
+def steps_together(team: AgentLike, env: gym.Env) -> bool:
+    """Whether its agents take one step each in turn, and not one episode each."""
+    is_discounted = isinstance(team, Federation) and team.discount is not None
+    may_never_end = is_discounted and longest_episode(env) == math.inf  # one would play it all
+    return may_never_end or getattr(team, "steps_together", False)
 
 
 def _refuse_unused_methods(team: type[Agent]) -> None:

@@ -22,6 +22,7 @@ from fedgym.experiments.running.agents import (
     Agents,
     check_spaces,
     sites_of_models,
+    steps_together,
     whole,
 )
 from fedgym.experiments.running.blocks import play_in_blocks
@@ -130,10 +131,11 @@ def run(
 
     with contextlib.nullcontext() if network is None else _over(network, agent, seed) as transit:
         agents = Agents(agent)
-        is_unscheduled = not play_crowd and schedule is None
-        together = is_unscheduled and getattr(agents.team, "steps_together", False)
         names = sites_of_models(agents.team)
-        envs = AgentEnvs(env, len(agents.members), together, agents.schema, names, agents.private)
+        envs = AgentEnvs(env, len(agents.members), agents.schema, names, agents.private)
+        is_unscheduled = not play_crowd and schedule is None
+        if together := is_unscheduled and steps_together(agents.team, envs[0]):
+            envs.separate()
         envs.seed(seed)
         expected = episodes or _episodes_in(steps, envs)
         turns = Schedule(schedule, len(envs), expected, seed, envs.owners)
