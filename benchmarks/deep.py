@@ -175,30 +175,37 @@ def teams():
             print(f"  {name}, {way}: {to_goal(name, runs(name, way), n_agents)}", flush=True)
 
 
-def on_poles(period, seed):
-    """Of ours, or with a sync period of FedAvg over DQN with the Zoo's settings.
-
-    Ours has ten times its default alpha, so that it sends fewer bytes than FedAvg.
-    """
+def on_poles(way, setting, seed):
+    """Of "weights" with this alpha, or of "FedAvg" with this period and the Zoo's DQN."""
     envs = [pole(length) for length in (0.25, 0.5, 0.75, 1)]
-    if period:
+    if way == "FedAvg":
         zoo = control.zoo_settings("CartPole-v1")
-        team = FedAvg(envs, "DQN", sync_period=period, seed=seed, **zoo)
+        team = FedAvg(envs, "DQN", sync_period=setting, seed=seed, **zoo)
     else:
-        team = AsyncDQN(envs[0], n_agents=4, share="weights", alpha=100, device=DEVICE, seed=seed)
+        team = AsyncDQN(envs[0], n_agents=4, share=way, alpha=setting, device=DEVICE, seed=seed)
     fedgym.run(team, envs, steps=sized(40_000), seed=seed, progress=False)
     return {"return": greedy_return(team, envs, seed), "megabytes": team.traffic.bytes / 1e6}
 
 
+def tuned(way, settings, megabytes=np.inf):
+    """The setting with the best return on seed 100 within so many bytes, and its bytes."""
+    settings = settings[: sized(len(settings))]
+    trials = in_parallel(kept, [(on_poles, way, setting, 100) for setting in settings])
+    merits = [
+        (each["megabytes"] <= megabytes, each["return"], -each["megabytes"]) for each in trials
+    ]
+    chosen = merits.index(max(merits))
+    return settings[chosen], trials[chosen]["megabytes"]
+
+
 def poles():
     """The greedy return and the megabytes after 10,000 steps at each of four CartPoles"""
-    periods = (256, 512, 1024)[: sized(3)]  # the Zoo's DQN trains every 256 steps
-    trials = in_parallel(kept, [(on_poles, period, 100) for period in periods])
-    tuned = periods[np.argmax([each["return"] for each in trials])]
-    for name, period in (("weights", None), (f"FedAvg, every {tuned}", tuned)):
-        found = in_parallel(kept, [(on_poles, period, seed) for seed in SEEDS])
+    period, megabytes = tuned("FedAvg", (256, 512, 1024))  # the Zoo's DQN trains every 256 steps
+    alpha, _ = tuned("weights", (30, 100, 300), megabytes)
+    for way, setting in (("weights", alpha), ("weights", None), ("FedAvg", period)):
+        found = in_parallel(kept, [(on_poles, way, setting, seed) for seed in SEEDS])
         figures = (spread([each[key] for each in found]) for key in ("return", "megabytes"))
-        print(f"  {name}:", "; ".join(figures), flush=True)
+        print(f"  {way}, {setting or 'the default alpha'}:", "; ".join(figures), flush=True)
 
 
 def speed():
