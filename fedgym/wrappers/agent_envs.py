@@ -61,22 +61,24 @@ class AgentEnvs:
         envs = listed("env", env, n_agents)
         self.schema = schema or getattr(envs[0].unwrapped, "schema", None)
         read = {id(each): read_by(self.schema, each, private) for each in _distinct(envs)}
-        self.envs = envs = [read[id(each)] for each in envs]
+        envs = [read[id(each)] for each in envs]
         for each in envs:
             if _spaces(each) != _spaces(envs[0]):
                 raise ValueError(
                     f"all envs must have the spaces {_spaces(envs[0])}, got {_spaces(each)}"
                 )
-        self.distinct = _distinct(envs)
         self._seeds: dict[int, int] = {}
+        self._seat(envs)
+
+    def _seat(self, envs: list[gym.Env]) -> None:
+        self.envs, self.distinct = envs, _distinct(envs)
         place = {id(each): position for position, each in enumerate(self.distinct)}
         self.place = [place[id(each)] for each in envs]  # of each agent's env in `distinct`
 
     def separate(self) -> None:
         """Give agents that share an env a copy each, so that they can step side by side."""
         if len(self.distinct) < len(self):
-            self.envs[1:] = map(copy.deepcopy, self.envs[1:])
-            self.distinct, self.place = list(self.envs), list(range(len(self)))
+            self._seat([self.envs[0], *map(copy.deepcopy, self.envs[1:])])
             self.seed(resolve_seed(None))  # or the copies would all draw the same numbers
 
     def __len__(self) -> int:

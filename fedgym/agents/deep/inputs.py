@@ -87,7 +87,7 @@ class Convolutions(nn.Module):
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        at = max(reversed(range(len(shape) - 1)), key=lambda axis: min(shape[axis : axis + 2]))
+        _, at = _picture(shape)
         before, after = math.prod(shape[:at]), math.prod(shape[at + 2 :])
         self.shape = before, shape[at], shape[at + 1], after
         first, second = nn.Conv2d(before * after, 16, 8, 4), nn.Conv2d(16, 32, 4, 2)
@@ -97,6 +97,12 @@ class Convolutions(nn.Module):
         return self.layers(x.reshape(len(x), *self.shape).movedim(-1, 2).flatten(1, 2))
 
 
+def _picture(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Of the two adjacent axes whose shorter side is longest: that side, and the first axis."""
+    sides = map(min, itertools.pairwise(shape))
+    return max(((side, axis) for axis, side in enumerate(sides)), default=(0, 0))
+
+
 def _is_image(leaf: Leaf) -> bool:
-    sides = map(min, itertools.pairwise(leaf.shape))
-    return leaf.start is None and max(sides, default=0) >= LEAST_SIDE
+    side, _ = _picture(leaf.shape)
+    return leaf.start is None and side >= LEAST_SIDE
